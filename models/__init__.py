@@ -1,0 +1,1 @@
+"""What computes: features, labels, models and metrics."""
