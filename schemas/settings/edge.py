@@ -1,0 +1,7 @@
+"""Settings of the `edge` model."""
+
+from churnwatch.schemas.settings import Section
+
+
+class EdgeSettings(Section):
+    pass

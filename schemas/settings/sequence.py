@@ -1,0 +1,7 @@
+"""Settings of the `sequence` model."""
+
+from churnwatch.schemas.settings import Section
+
+
+class SequenceSettings(Section):
+    pass

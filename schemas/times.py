@@ -1,0 +1,69 @@
+"""Times and durations. Both are whole microseconds everywhere inside the engine."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+NEVER = -(2**62)  # before every event, yet safe to subtract from
+FOREVER = 2**62
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+
+
+def parse_duration(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([dhms])", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is not a duration such as 14d, 6h, 5m or 30s")
+    return round(float(match[1]) * _UNITS[match[2]])
+
+
+def format_duration(duration: int) -> str:
+    unit = next((unit for unit, size in _UNITS.items() if duration % size == 0), "s")
+    return f"{duration / _UNITS[unit]:g}{unit}"
+
+
+def to_datetime(moment: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(moment))
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def iso(moment: int) -> str:
+    return to_datetime(moment).isoformat().replace("+00:00", "Z")
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+class Calendar:
+    """Windows of one length, aligned to local midnight."""
+
+    def __init__(self, window: int, timezone: str) -> None:
+        self.window = window
+        self.zone = ZoneInfo(timezone)
+
+    def utc_offset(self, moment: int) -> int:
+        offset = to_datetime(moment).astimezone(self.zone).utcoffset() or timedelta()
+        return offset // timedelta(microseconds=1)
+
+    def window_end(self, moment: int) -> int:
+        """The first window boundary after `moment`."""
+        offset = self.utc_offset(moment)
+        local_end = ((moment + offset) // self.window + 1) * self.window
+        if self.window <= HOUR:
+            return local_end - offset
+        # Longer windows follow the wall clock, so a day may have 23 or 25 hours.
+        end = from_datetime(to_datetime(local_end).replace(tzinfo=self.zone))
+        return end if end > moment else local_end - offset
+
+    def window_start(self, end: int) -> int:
+        return self.window_end(end - self.window - self.window // 2)
