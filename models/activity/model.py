@@ -1,0 +1,104 @@
+"""Boosted trees and a linear model over the shared features, averaged in log-odds."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from churnwatch.models.activity.reasons import word_reasons
+from churnwatch.models.activity.trees import Trees
+from churnwatch.models.base import CATEGORICAL, Batch, Model
+from churnwatch.models.examples import Examples
+from churnwatch.models.linear import Logistic, sigmoid, signed_log
+from churnwatch.schemas.outputs import Reason
+from churnwatch.schemas.packing import Saved
+
+MIN_PER_CLASS = 15
+_MAX_CATEGORIES = 64
+_MIN_CUSTOMERS_PER_CATEGORY = 10
+_PENALTY = 100.0
+_TREE_SHARES = np.array([0.3, 0.5, 0.7, 0.9])
+
+
+@dataclass(frozen=True)
+class ActivityModel(Model):
+    name = "activity"
+    levels = ("customer", "edge")
+
+    names: list[str]
+    categories: dict[str, np.ndarray]  # sorted codes, then the log-odds shift of each
+    linear: Logistic
+    trees: Trees
+    tree_share: float
+
+    @classmethod
+    def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
+        examples = examples.labelled
+        if not examples.has_both_classes(MIN_PER_CLASS) or not examples.feature_names:
+            return None
+        names, label, held = examples.feature_names, examples.label, examples.held_out
+        categories = {name: _encode(examples, name) for name in names if name.startswith(CATEGORICAL)}
+        inputs = _inputs(examples.batch, names, categories)
+        scaled = signed_log(inputs)
+        trees, tree_odds = Trees.fit(inputs, label, held)
+        linear_odds = Logistic.fit(scaled[~held], label[~held], _PENALTY).log_odds(scaled[held])
+        blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, linear_odds)
+        losses = np.logaddexp(0, blends * (1 - 2 * label[held])).sum(axis=1)
+        share = float(_TREE_SHARES[losses.argmin()])
+        return cls(names, categories, Logistic.fit(scaled, label, _PENALTY), trees, share)
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        inputs = _inputs(batch, self.names, self.categories)
+        linear = self.linear.log_odds(signed_log(inputs))
+        return sigmoid(self.tree_share * self.trees.log_odds(inputs) + (1 - self.tree_share) * linear)
+
+    def contributions(self, batch: Batch) -> np.ndarray:
+        """Each feature's part in each subject's log-odds; they sum to it, less a constant."""
+        inputs = _inputs(batch, self.names, self.categories)
+        linear = self.linear.contributions(signed_log(inputs))
+        return self.tree_share * self.trees.contributions(inputs) + (1 - self.tree_share) * linear
+
+    def reasons(self, batch: Batch) -> list[list[tuple[float, Reason]]]:
+        return word_reasons(self.names, self.contributions(batch), batch.features)
+
+    def describe(self, examples: Examples) -> dict[str, Any]:
+        latest = examples.batch.take(np.arange(len(examples))[-5000:])
+        sizes = np.abs(self.contributions(latest)).mean(axis=0)
+        drivers = {self.names[at]: round(float(sizes[at]), 4) for at in np.argsort(-sizes)[:15]}
+        return {"features": len(self.names), "tree_share": self.tree_share, "drivers": drivers}
+
+    def save(self) -> Saved:
+        return vars(self) | {"linear": self.linear.save(), "trees": self.trees.save()}
+
+    @classmethod
+    def load(cls, saved: Saved) -> Self:
+        linear, trees = Logistic(**saved["linear"]), Trees(**saved["trees"])
+        return cls(saved["names"], saved["categories"], linear, trees, saved["tree_share"])
+
+
+def _encode(examples: Examples, name: str) -> np.ndarray:
+    """The commonest categories, each with its shrunken effect on the log-odds."""
+    values = examples.batch.features[name]
+    known = ~np.isnan(values)
+    codes, inverse, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+    # A category of a few customers would only memorise their labels.
+    pairs = np.unique(
+        examples.frame["key"].to_numpy()[known] >> np.uint64(24) << np.uint64(24) | inverse.astype(np.uint64)
+    )
+    customers = np.bincount((pairs & np.uint64(2**24 - 1)).astype(np.int64), minlength=len(codes))
+    rate = examples.label.mean()
+    prior = 20 * counts / customers
+    rates = (np.bincount(inverse, examples.label[known]) + prior * rate) / (counts + prior)
+    shifts = np.log(rates / (1 - rates) * (1 - rate) / rate)
+    common = np.sort(np.argsort(-customers, kind="stable")[:_MAX_CATEGORIES])
+    common = common[customers[common] >= _MIN_CUSTOMERS_PER_CATEGORY]
+    return np.stack([np.r_[codes[common], np.inf], np.r_[shifts[common], 0]]).astype(np.float32)
+
+
+def _inputs(batch: Batch, names: list[str], categories: dict[str, np.ndarray]) -> np.ndarray:
+    encoded = {}
+    for name in categories.keys() & batch.features.keys():
+        (codes, shifts), values = categories[name], batch.features[name]
+        at = np.minimum(np.searchsorted(codes, values), len(codes) - 1)
+        encoded[name] = np.where(codes[at] == values, shifts[at], np.nan)
+    return Batch(batch.features | encoded, batch.size).matrix(names)

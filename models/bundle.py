@@ -1,0 +1,103 @@
+"""Everything that a shard needs to score: the fitted models and how to combine them."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from churnwatch.models.base import Batch, Level, Model
+from churnwatch.models.curve import UNFITTED, HazardCurve, reconcile
+from churnwatch.models.fusion import Blend
+from churnwatch.models.prior import prior_probability
+from churnwatch.models.registry import BASELINE, model_class
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import FormatError
+from churnwatch.schemas.outputs import Reason
+from churnwatch.schemas.packing import Saved, pack, unpack
+from churnwatch.schemas.times import to_datetime
+
+_MAX_REASONS = 3
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The models of one level."""
+
+    models: dict[str, Model] = field(default_factory=dict)
+    blend: Blend = field(default_factory=Blend)
+    base_rate: float = 1.0
+    beats_chance: bool = True
+
+    @property
+    def basis(self) -> str:
+        return "model" if self.models else "prior"
+
+    def save(self) -> Saved:
+        models = {name: model.save() for name, model in self.models.items()}
+        return vars(self) | {"models": models, "blend": vars(self.blend)}
+
+    @classmethod
+    def load(cls, saved: Saved) -> Self:
+        models = {name: model_class(name).load(model) for name, model in saved["models"].items()}
+        return cls(models, Blend(**saved["blend"]), saved["base_rate"], saved["beats_chance"])
+
+
+@dataclass(frozen=True)
+class Bundle:
+    version: str = "prior"
+    panels: dict[Level, Panel] = field(default_factory=lambda: {"customer": Panel(), "edge": Panel()})
+    curve: HazardCurve = UNFITTED
+
+    def model(self, name: str) -> Model | None:
+        return next((panel.models[name] for panel in self.panels.values() if name in panel.models), None)
+
+    def score(self, level: Level, batch: Batch, config: Config) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The churn probabilities, and each model's own."""
+        panel = self.panels[level]
+        scores = {name: model.predict(batch).astype(np.float64) for name, model in panel.models.items()}
+        return panel.blend.combine(scores) if scores else prior_probability(batch, level, config), scores
+
+    def survival(self, batch: Batch, probability: np.ndarray, config: Config) -> np.ndarray:
+        offers = (model.curves(batch, probability) for model in self.panels["customer"].models.values())
+        curves = next((offer for offer in offers if offer is not None), None)
+        if curves is None:
+            curves = self.curve.survival(batch, probability, config)
+        return reconcile(curves.astype(np.float64), probability, batch, config)
+
+    def reasons(self, level: Level, batch: Batch) -> list[list[Reason]]:
+        """What raised each score most, with each model's reasons counted at its weight in the blend."""
+        panel = self.panels[level]
+        pooled: list[dict[str, tuple[float, Reason]]] = [{} for _ in range(batch.size)]
+        for name, model in panel.models.items():
+            weight = panel.blend.weights.get(name, 0.0)
+            for pool, reasons in zip(pooled, model.reasons(batch) if weight > 0 else (), strict=False):
+                for effect, reason in reasons:
+                    earlier, worded = pool.get(reason.code, (0.0, reason))
+                    pool[reason.code] = (earlier + weight * effect, worded)
+        ranked = (sorted(pool.values(), key=lambda pair: -pair[0]) for pool in pooled)
+        return [[reason for _, reason in pairs[:_MAX_REASONS]] for pairs in ranked]
+
+
+def pack_bundle(panels: dict[Level, Panel], curve: HazardCurve, as_of: int, config: Config) -> bytes:
+    content = {
+        "churn": config.churn,
+        "horizon": config.horizon,
+        "as_of": as_of,
+        "panels": {level: panel.save() for level, panel in panels.items()},
+        "curve": curve.save(),
+    }
+    digest = hashlib.blake2s(pack("bundle", content), digest_size=4).hexdigest()
+    return pack("bundle", content | {"version": f"{to_datetime(as_of):%Y%m%dT%H%M}-{digest}"})
+
+
+def open_bundle(packed: bytes | None, config: Config) -> Bundle:
+    if packed is None:
+        return Bundle()
+    saved = unpack("bundle", packed)
+    if (saved.get("churn"), saved.get("horizon")) != (config.churn, config.horizon):
+        raise FormatError("this bundle was trained for another churn definition or horizon")
+    panels = {level: Panel.load(panel) for level, panel in saved["panels"].items()}
+    if any(panel.models and BASELINE not in panel.models for panel in panels.values()):
+        raise FormatError(f"this bundle is damaged: it has no {BASELINE} model")
+    return Bundle(saved["version"], panels, HazardCurve.load(saved["curve"]))

@@ -1,0 +1,128 @@
+"""Subscriptions: the known expiry, spells, and how promptly a customer pays."""
+
+import numpy as np
+import polars as pl
+from numba import njit
+
+from churnwatch.models.base import Events, Features, Level, Memory, Tracker
+from churnwatch.schemas.events import NUMBER
+from churnwatch.schemas.times import DAY, NEVER
+
+BILLING = np.dtype(
+    [
+        ("expiry", "i8"),
+        ("changed_at", "i8"),
+        ("spell_start", "i8"),
+        ("cancelled", "f4"),
+        ("payments", "f4"),
+        ("spell_payments", "f4"),
+        ("cancellations", "f4"),
+        ("lapses", "f4"),
+        ("late_last", "f4"),  # days from an expiry to the next payment
+        ("late_total", "f4"),
+        ("late_max", "f4"),
+        ("discount", "f4"),
+        ("daily_price", "f4"),
+    ]
+)
+_COPIED = ("cancelled", "payments", "spell_payments", "cancellations", "lapses", "late_last", "late_max")
+_MAX_PLAN_DAYS = 36_500
+
+
+class BillingTracker(Tracker):
+    name = "billing"
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        blank = (NEVER, NEVER, NEVER, 0, 0, 0, 0, 0, np.nan, 0, np.nan, np.nan, np.nan)
+        memory.customers.add("billing", BILLING, blank)
+
+    def apply(self, events: Events) -> None:
+        if "transactions" in events:
+            frame = events["transactions"]
+            expiries = settle(self.memory.customers["billing"], frame, self.memory.config.horizon)
+            events["transactions"] = frame.with_columns(expires_at=expiries)
+
+    def features(self, level: Level, rows: np.ndarray) -> Features:
+        if level == "edge" or "transactions" not in self.memory.streams:
+            return {}
+        return describe(self.memory.customers["billing"].take(rows), self.memory.as_of)
+
+
+def settle(state: np.ndarray, transactions: pl.DataFrame, horizon: int) -> np.ndarray:
+    """Apply transactions to `state`, and return the expiry that each stands for, or NEVER."""
+    rows, times, expiries, cancels = (
+        transactions[c].to_numpy() for c in ("row", "ts", "expires_at", "cancel")
+    )
+    plans, amounts, prices = (_numbers(transactions, name) for name in ("plan_days", "amount", "list_price"))
+    # At one time, payments come first and the latest expiry wins; then cancellations, and the earliest wins.
+    order = np.lexsort((np.where(cancels, -expiries, expiries), cancels, times))
+    columns = (rows, times, expiries, cancels, plans, amounts, prices)
+    settled = np.empty(len(order), np.int64)
+    settled[order] = _settle(state, horizon, *(column[order] for column in columns))
+    return settled
+
+
+def describe(billing: np.ndarray, as_of: int | np.ndarray) -> Features:
+    known = np.where(billing["expiry"] == NEVER, np.nan, 1.0)
+    features = {name: billing[name] for name in (*_COPIED, "discount", "daily_price")} | {
+        "days_to_expiry": (billing["expiry"] - as_of) / DAY,
+        "cover_days": (billing["expiry"] - billing["changed_at"]) / DAY,
+        "spell_days": (as_of - billing["spell_start"]) / DAY,
+        "late_mean": billing["late_total"] / np.maximum(billing["payments"] - 1, 1),
+    }
+    return {name: (column * known).astype(np.float32) for name, column in features.items()}
+
+
+def _numbers(frame: pl.DataFrame, name: str) -> np.ndarray:
+    given = NUMBER + name in frame.columns
+    return frame[NUMBER + name].to_numpy() if given else np.full(frame.height, np.nan, np.float32)
+
+
+@njit(cache=True)
+def _settle(
+    state: np.ndarray,
+    horizon: int,
+    rows: np.ndarray,
+    times: np.ndarray,
+    expiries: np.ndarray,
+    cancels: np.ndarray,
+    plans: np.ndarray,
+    amounts: np.ndarray,
+    prices: np.ndarray,
+) -> np.ndarray:
+    for at, ts in enumerate(times):
+        own, expiry = state[rows[at]], expiries[at]
+        if expiry == NEVER and cancels[at]:
+            expiry = own.expiry
+        elif expiry == NEVER and 0 < plans[at] <= _MAX_PLAN_DAYS:
+            expiry = max(ts, own.expiry) + int(np.float64(plans[at]) * DAY)
+        elif expiry != NEVER:
+            expiry = max(expiry, ts)
+        expiries[at] = expiry
+        if expiry == NEVER:
+            continue  # a purchase that is no subscription
+        if ts < own.changed_at:  # it came late, so it can only add cover
+            if not cancels[at] and not own.cancelled:
+                own.expiry = max(own.expiry, expiry)
+            continue
+        if cancels[at]:
+            own.cancellations += 1
+            if own.expiry == NEVER:
+                own.spell_start = ts
+            elif ts > own.expiry + horizon:
+                continue  # it cannot reopen a spell that has ended
+        else:
+            if own.payments:
+                own.late_last = (ts - own.expiry) / DAY
+                own.late_total += own.late_last
+                own.late_max = max(own.late_max, own.late_last) if own.payments > 1 else own.late_last
+            if ts > own.expiry + horizon:
+                own.lapses += own.expiry != NEVER
+                own.spell_start, own.spell_payments = ts, 0
+            own.payments += 1
+            own.spell_payments += 1
+            own.discount = prices[at] - amounts[at]
+            own.daily_price = amounts[at] / max((expiry - max(ts, min(own.expiry, expiry))) / DAY, 1.0)
+        own.expiry, own.changed_at, own.cancelled = expiry, ts, cancels[at]
+    return expiries

@@ -1,0 +1,61 @@
+"""A customer's activity, over all streams together and in each."""
+
+import numpy as np
+
+from churnwatch.models.base import Events, Features, Level, Memory, Tracker
+from churnwatch.models.features import rhythm
+from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
+from churnwatch.schemas.times import DAY, NEVER
+
+_COUNTED = (*EVENT_STREAMS, CALLS_RECEIVED)
+_SHARED_WITH_EDGES = ("recency", "tenure", "days_horizon", "days_64", "days", "overdue", "expected_days")
+
+
+class EngagementTracker(Tracker):
+    name = "engagement"
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        rhythm.add_rhythm(memory.customers)
+        for stream in _COUNTED:
+            memory.customers.add(f"{stream}.last", np.int64, NEVER)
+            memory.customers.add(f"{stream}.recent", np.float32)  # a count, decayed to `last`
+
+    def apply(self, events: Events) -> None:
+        activity = []
+        for stream in _COUNTED:
+            if stream in events:
+                frame = events[stream]
+                rows, times, active = (frame[name].to_numpy() for name in ("row", "ts", "active"))
+                counted = active | (stream == CALLS_RECEIVED)
+                self._count(stream, rows[counted], times[counted])
+                activity.append((rows[active], times[active]))
+        if activity:
+            rows, times = map(np.concatenate, zip(*activity, strict=True))
+            order = np.argsort(times, kind="stable")
+            rhythm.record(self.memory, self.memory.customers, rows[order], times[order])
+
+    def _count(self, stream: str, rows: np.ndarray, times: np.ndarray) -> None:
+        last, recent = (self.memory.customers[f"{stream}.{name}"] for name in ("last", "recent"))
+        horizon, before = self.memory.config.horizon, last[rows]
+        np.maximum.at(last, rows, times)
+        recent[rows] *= np.exp((before - last[rows]) / horizon)
+        np.add.at(recent, rows, np.exp((times - last[rows]) / horizon).astype(np.float32))
+
+    def features(self, level: Level, rows: np.ndarray) -> Features:
+        memory = self.memory
+        if level == "edge":
+            own = rhythm.describe(memory, memory.customers, memory.edges["customer"][rows])
+            return {f"customer_{name}": own[name] for name in _SHARED_WITH_EDGES}
+        features = rhythm.describe(memory, memory.customers, rows)
+        if memory.config.horizon < 7 * DAY:  # longer horizons hold every weekday
+            local = memory.as_of + memory.config.calendar.utc_offset(memory.as_of)
+            features["weekday"] = np.full(len(rows), (local // DAY + 3) % 7, np.float32)
+        seen = [stream for stream in _COUNTED if stream in memory.streams]
+        for stream in seen if len(seen) > 1 else ():
+            last = memory.customers[f"{stream}.last"][rows]
+            age = np.where(last == NEVER, np.nan, memory.as_of - last)
+            recent = memory.customers[f"{stream}.recent"][rows] * np.exp(-age / memory.config.horizon)
+            features[f"{stream}_recency"] = (age / DAY).astype(np.float32)
+            features[f"{stream}_recent"] = np.nan_to_num(recent).astype(np.float32)
+        return features

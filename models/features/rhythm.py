@@ -1,0 +1,181 @@
+"""When and how regularly something happens: the same summary for a customer and for an edge."""
+
+import numpy as np
+from numba import njit, uint64
+
+from churnwatch.models.base import Features, Memory
+from churnwatch.models.table import Table
+from churnwatch.schemas.times import DAY, NEVER
+
+# A "day" is shorter than a day only when the horizon is under four days.
+RHYTHM = np.dtype(
+    [
+        ("first", "i8"),
+        ("last", "i8"),
+        ("calendar", "u8"),  # bit n: active n days before the day of `last`
+        ("events", "f4"),
+        ("events_fast", "f4"),  # decayed to `last`, like the four below
+        ("events_medium", "f4"),
+        ("events_slow", "f4"),
+        ("days_fast", "f4"),
+        ("days_slow", "f4"),
+        ("gap_squares", "f4"),
+        ("days", "u2"),
+        ("gap_max", "u2"),
+        ("gap_last", "u2"),
+        ("lapses", "u2"),
+        ("events_last_day", "f4"),
+    ]
+)
+# Time constants of the decays, in horizons.
+_FAST, _MEDIUM, _SLOW = 0.125, 0.5, 3.0
+_MAX_COUNT = 65_535
+
+NAMES = (
+    *("recency", "tenure", "span", "events", "days"),
+    *("events_fast", "events_medium", "events_slow", "days_fast", "days_slow"),
+    *("days_quarter", "days_half", "days_horizon", "days_double", "days_64"),
+    *("gap_mean", "gap_std", "gap_max", "gap_last", "lapses", "events_last_day"),
+    *("overdue", "day_rate", "events_per_day", "trend_short", "trend_long", "weekday_habit", "expected_days"),
+)
+
+
+def add_rhythm(table: Table) -> None:
+    table.add("rhythm", RHYTHM, (NEVER, NEVER, *[0] * (len(RHYTHM.descr) - 2)))
+
+
+def record(memory: Memory, table: Table, rows: np.ndarray, times: np.ndarray) -> None:
+    """Add events, which are in time order."""
+    _record(table["rhythm"], np.array(rows, np.int32), np.array(times, np.int64), *_scale(memory))
+
+
+def describe(memory: Memory, table: Table, rows: np.ndarray, prefix: str = "") -> Features:
+    columns = _describe(table["rhythm"], np.array(rows, np.int32), memory.as_of, *_scale(memory))
+    return {prefix + name: column for name, column in zip(NAMES, columns, strict=True)}
+
+
+def active_rows(memory: Memory, table: Table) -> np.ndarray:
+    """The rows with activity in the last horizon."""
+    return np.flatnonzero(table["rhythm"]["last"] >= memory.as_of - memory.config.horizon)
+
+
+def _scale(memory: Memory) -> tuple[int, int, int]:
+    config = memory.config
+    day = min(DAY, max(config.window, config.horizon // 4))
+    return config.horizon, day, config.calendar.utc_offset(memory.as_of - 1)
+
+
+@njit(cache=True)
+def _record(state: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int, day: int, utc: int) -> None:
+    for at in range(len(rows)):
+        own, ts = state[rows[at]], times[at]
+        if ts == own.last:
+            continue  # one action seen in two streams, such as a basket and its lines
+        if own.last == NEVER:
+            own.first = own.last = ts
+        gap = (ts + utc) // day - (own.last + utc) // day
+        apart = abs(ts - own.last) / horizon
+        fast, medium, slow = np.exp(-apart / _FAST), np.exp(-apart / _MEDIUM), np.exp(-apart / _SLOW)
+        if ts > own.last:
+            own.events_fast *= fast
+            own.events_medium *= medium
+            own.events_slow *= slow
+            own.days_fast *= medium
+            own.days_slow *= slow
+            fast = medium = slow = 1.0
+            own.lapses += ts - own.last > horizon
+            own.last = ts
+        if gap > 0:
+            own.calendar = own.calendar << uint64(gap) if gap < 64 else uint64(0)
+            own.gap_last = min(gap, _MAX_COUNT)
+            own.gap_max = max(own.gap_max, own.gap_last)
+            own.gap_squares += gap * gap
+            own.events_last_day = 0
+        own.first = min(own.first, ts)
+        own.events += 1
+        own.events_fast += fast
+        own.events_medium += medium
+        own.events_slow += slow
+        own.events_last_day += gap >= 0
+        bit = uint64(1) << uint64(max(-gap, 0)) if gap > -64 else uint64(0)
+        if bit and not own.calendar & bit:
+            own.calendar |= bit
+            own.days = min(own.days + 1, _MAX_COUNT)
+            own.days_fast += medium
+            own.days_slow += slow
+
+
+@njit(inline="always")
+def _days_active(calendar: np.uint64, days: int) -> int:
+    bits = calendar & ((uint64(1) << uint64(days)) - uint64(1)) if days < 64 else calendar
+    count = 0
+    while bits:
+        bits &= bits - uint64(1)
+        count += 1
+    return count
+
+
+@njit(cache=True, error_model="numpy")
+def _describe(
+    state: np.ndarray, rows: np.ndarray, as_of: int, horizon: int, day: int, utc: int
+) -> np.ndarray:
+    out = np.full((28, len(rows)), np.nan, np.float32)
+    period = max(horizon // day, 1)
+    # The past days that fell on the weekdays of the coming horizon, if it is under a week, or of tomorrow.
+    weekdays = uint64(0)
+    for back in range(64):
+        if (6 - back) % 7 < (period if period < 7 else 1):
+            weekdays |= uint64(1) << uint64(back)
+    for at, row in enumerate(rows):
+        own = state[row]
+        if own.last == NEVER:
+            continue
+        idle = max((as_of - 1 + utc) // day - (own.last + utc) // day, 0)
+        calendar = own.calendar << uint64(idle) if idle < 64 else uint64(0)
+        recency, tenure, age = (
+            (as_of - own.last) / day,
+            (as_of - own.first) / day,
+            (as_of - own.last) / horizon,
+        )
+        gaps = own.days - 1
+        gap_mean = ((own.last + utc) // day - (own.first + utc) // day) / gaps if gaps > 0 else np.nan
+        medium, slow = np.exp(-age / _MEDIUM), np.exp(-age / _SLOW)
+        half, whole = _days_active(calendar, max(period // 2, 1)), _days_active(calendar, period)
+        double, known = _days_active(calendar, 2 * period), _days_active(calendar, 64)
+        exposure = _SLOW * period * (1 - np.exp(-tenure / (_SLOW * period)))
+        values = (
+            recency * day / DAY,
+            tenure * day / DAY,
+            (tenure - recency) * day / DAY,
+            np.float64(own.events),
+            np.float64(own.days),
+            own.events_fast * np.exp(-age / _FAST),
+            own.events_medium * medium,
+            own.events_slow * slow,
+            own.days_fast * medium,
+            own.days_slow * slow,
+            float(_days_active(calendar, max(period // 4, 1))),
+            float(half),
+            float(whole),
+            float(double),
+            float(known),
+            gap_mean * day / DAY,
+            np.sqrt(max(own.gap_squares / gaps - gap_mean**2, 0.0)) if gaps > 1 else np.nan,
+            np.float64(own.gap_max) if gaps > 0 else np.nan,
+            np.float64(own.gap_last) if gaps > 0 else np.nan,
+            np.float64(own.lapses),
+            np.float64(own.events_last_day),
+            recency / gap_mean,
+            own.days / (tenure + 1),
+            own.events / own.days,
+            (half + 1) / (whole - half + 1),
+            (whole + 1) / (double - whole + 1),
+            (_days_active(calendar & weekdays, 64) + 0.5) / (known + 1),
+            # Active days to expect in a horizon, at the recent rate with the first day left out.
+            period
+            * (own.days_slow * slow - np.exp(-tenure / (_SLOW * period)) + 0.3)
+            / (exposure + period / 2),
+        )
+        for column, value in enumerate(values):
+            out[column, at] = value
+    return out

@@ -1,0 +1,35 @@
+"""Finds the models: each is a folder here whose `__init__` names its class as MODEL."""
+
+import importlib
+import pkgutil
+from functools import cache
+from pathlib import Path
+
+from churnwatch.models.base import Model
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
+
+BASELINE = "activity"
+
+
+@cache
+def model_names() -> tuple[str, ...]:
+    folders = pkgutil.iter_modules([str(Path(__file__).parent)])
+    others = sorted(
+        folder.name for folder in folders if folder.ispkg and folder.name not in ("features", BASELINE)
+    )
+    return (BASELINE, *others)
+
+
+def model_class(name: str) -> type[Model]:
+    if name not in model_names():
+        raise ChurnwatchError(f"unknown model {name!r}; the models are {', '.join(model_names())}, or none")
+    return importlib.import_module(f"churnwatch.models.{name}").MODEL
+
+
+def chosen_models(config: Config) -> list[type[Model]]:
+    """The baseline runs whenever any model does: the others are weighed against it."""
+    if config.keeps_state_only:
+        return []
+    names = model_names() if config.models is None else (BASELINE, *sorted(set(config.models) - {BASELINE}))
+    return [model_class(name) for name in names]

@@ -1,0 +1,126 @@
+"""The trainer's bounded sample of examples, and the outcomes that reach it later."""
+
+import numpy as np
+import polars as pl
+
+from churnwatch.models.base import Level
+from churnwatch.models.examples import Examples
+from churnwatch.models.keys import uniform
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.packing import Saved
+from churnwatch.schemas.times import DAY, NEVER
+
+MAX_LABELLED = 50_000
+MAX_WAITING = 150_000
+_MEMORY_HORIZONS = 12  # an example this much older is e times less likely to be kept
+_MAX_DOWN_SHARE = 0.2
+_CASE = ["as_of", "subject"]
+_THINNING_SALT = 0x5448494E
+
+Outages = list[list[int]]  # start and end
+
+
+def down_share(outages: Outages, starts: np.ndarray, length: int) -> np.ndarray:
+    """How much of each period a source was down."""
+    down = np.zeros(len(starts))
+    for start, end in outages:
+        down += np.maximum(np.minimum(starts + length, end) - np.maximum(starts, start), 0)
+    return down / length
+
+
+class Sample:
+    """What arrives is only queued; `settle` merges it in an order that arrival does not affect."""
+
+    def __init__(self, level: Level, config: Config) -> None:
+        self.level, self.config = level, config
+        self.queued: dict[str, list[pl.DataFrame]] = {"examples": [], "labels": [], "churns": []}
+        self.waiting = self.labelled = pl.DataFrame()
+
+    def settle(self, outages: Outages) -> pl.DataFrame:
+        """Merge what was queued, and return the examples that got their label."""
+        examples, labels, churns = (self._take(name) for name in self.queued)
+        if examples.height:
+            fresh = examples.with_columns(ended_at=pl.lit(NEVER, pl.Int64), end_seen=False)
+            self.waiting = self._thin(_stack([self.waiting, fresh]), MAX_WAITING)
+        if churns.height:
+            self.waiting, self.labelled = (
+                self._end(part, churns, outages) for part in (self.waiting, self.labelled)
+            )
+        if not labels.height or not self.waiting.height:
+            return pl.DataFrame()
+        hidden = down_share(outages, labels["watched_from"].to_numpy(), self.config.horizon) > _MAX_DOWN_SHARE
+        labels = labels.select(*_CASE, "label", hidden=hidden)
+        found = self.waiting.select(_CASE).join(labels, on=_CASE, how="left", maintain_order="left")
+        matured = self.waiting.with_columns(found["label"]).filter(~found["hidden"]).sort(_CASE)
+        self.waiting = self.waiting.filter(found["label"].is_null())
+        self.labelled = _stack([self.labelled, matured])
+        if self.labelled.height > 1.1 * MAX_LABELLED:
+            self.labelled = self._thin(self.labelled, MAX_LABELLED).rechunk()
+        return matured
+
+    def examples(self, as_of: int) -> Examples:
+        """The labelled examples, and as many of the waiting ones as keeps recent closes in proportion."""
+        waiting = self._thin(self.waiting, MAX_LABELLED // 4)
+        frame = _stack([self.labelled, waiting.with_columns(label=pl.lit(None, pl.Int8))]).sort(_CASE)
+        # A lapsed subscription is known to be churn only a horizon after its date.
+        known_until = as_of - (self.config.horizon if self.config.churn == "subscription" else 0)
+        end = pl.when(pl.col("ended_at") > NEVER).then("ended_at").otherwise(known_until)
+        frame = frame.with_columns(days=(end - pl.col("as_of")).clip(0) / DAY, churned="end_seen")
+        return Examples(frame.drop("ended_at", "end_seen").rechunk(), self.level, as_of, self.config)
+
+    def forget(self, keys: np.ndarray) -> None:
+        def without(frame: pl.DataFrame) -> pl.DataFrame:
+            column = "key" if "key" in frame.columns else "subject"
+            return frame.filter(~np.isin(frame[column].to_numpy(), keys)) if frame.height else frame
+
+        self.waiting, self.labelled = without(self.waiting), without(self.labelled)
+        self.queued = {name: [without(frame) for frame in frames] for name, frames in self.queued.items()}
+
+    def _take(self, name: str) -> pl.DataFrame:
+        frames, self.queued[name] = self.queued[name], []
+        return _stack(frames).rechunk()
+
+    def _thin(self, frame: pl.DataFrame, limit: int) -> pl.DataFrame:
+        """Priority sampling, which favours recent examples and gives one answer in any order."""
+        if frame.height <= limit:
+            return frame
+        as_of = frame["as_of"].to_numpy()
+        draws = uniform(frame["subject"].to_numpy(), as_of + _THINNING_SALT)
+        priority = np.log(draws) - as_of / (_MEMORY_HORIZONS * self.config.horizon)
+        return frame.filter(priority <= np.partition(priority, limit - 1)[limit - 1])
+
+    def _end(self, frame: pl.DataFrame, churns: pl.DataFrame, outages: Outages) -> pl.DataFrame:
+        """Give each open example the next end of a spell. One that an outage explains censors it."""
+        if not frame.height:
+            return frame
+        horizon = self.config.horizon
+        silent_from = churns["churned_at"].to_numpy() - (
+            0 if self.config.churn == "subscription" else horizon
+        )
+        churns = churns.with_columns(
+            seen=down_share(outages, silent_from, horizon) <= _MAX_DOWN_SHARE, known_at=silent_from + horizon
+        )
+        firsts = (
+            frame.select("key", "as_of", "ended_at")
+            .with_row_index()
+            .filter(pl.col("ended_at") == NEVER)
+            .join(churns, on="key")
+            .filter(pl.col("known_at") >= pl.col("as_of"))
+            .sort("churned_at")
+            .unique("index", keep="first")
+        )
+        ended_at, seen = frame["ended_at"].to_numpy(writable=True), frame["end_seen"].to_numpy(writable=True)
+        rows = firsts["index"].to_numpy()
+        ended_at[rows], seen[rows] = firsts["churned_at"].to_numpy(), firsts["seen"].to_numpy()
+        return frame.with_columns(ended_at=ended_at, end_seen=seen)
+
+    def save(self) -> Saved:
+        return {"queued": self.queued, "waiting": self.waiting, "labelled": self.labelled}
+
+    def load(self, saved: Saved) -> None:
+        self.queued, self.waiting, self.labelled = saved["queued"], saved["waiting"], saved["labelled"]
+
+
+def _stack(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    frames = [frame for frame in frames if frame.height]
+    return pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
