@@ -1,0 +1,96 @@
+"""A backtest: read and sort the input, replay it through the engine, write what it published."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from churnwatch.output_files import FILE_NAMES, OutputFiles
+from churnwatch.report.figures import measure
+from churnwatch.report.page import render
+from churnwatch.schemas import times
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.schemas.events import EVENT_STREAMS
+from churnwatch.schemas.times import NEVER
+from churnwatch.streams.intake.decoder import Decoder
+from churnwatch.streams.intake.files import find_files, read_stream
+from churnwatch.streams.intake.sorting import TimeSorter
+from churnwatch.streams.replay import Replay
+from churnwatch.streams.router import REJECTED, Rows, decode_batch
+
+Progress = Callable[[str, float], None]  # a stage, and the share of it that is done
+
+
+def read_folder(folder: Path, config: Config, progress: Progress) -> Iterator[Rows]:
+    files = find_files(folder, config)
+    total, done, now = sum(file.path.stat().st_size for file in files), 0, times.now()
+
+    def count(size: int) -> None:
+        nonlocal done
+        done += size
+        progress("Reading", done / total)
+
+    for file in files:
+        decoder = Decoder(file.stream, config)
+        for batch in read_stream(file, decoder, count):
+            yield decode_batch(batch, [decoder], now)
+
+
+def run_backtest(
+    source: Iterator[Rows],
+    out: Path,
+    config: Config,
+    start: int | None = None,
+    until: int | None = None,
+    progress: Progress = lambda stage, share: None,
+) -> dict[str, Any]:
+    """Returns what it wrote to `metrics.json`. A run that fails leaves earlier results as they were."""
+    if start is not None and until is not None and start > until:
+        raise ChurnwatchError("--from is after --until")
+    if "shards" not in config.model_fields_set:
+        config = config.model_copy(update={"shards": 1})  # the results are the same, and come sooner
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as draft, TimeSorter() as sorter:
+        files = OutputFiles(Path(draft), config, NEVER if start is None else start)
+        replay = Replay(config, files.take)
+        try:
+            last = _sort(source, sorter, replay)
+            until = until if until is not None or last == NEVER else config.calendar.window_end(last)
+            first = None
+            for reached in replay.run(sorter, until) if until is not None else ():
+                first = first or (reached if reached > config.window + times.DAY else None)
+                progress("Replaying", (reached - first + 1) / (until - first + 1) if first and until else 0)
+        finally:
+            files.close()
+        if last == NEVER:
+            (Path(draft) / "rejected.jsonl").replace(out / "rejected.jsonl")
+            raise ChurnwatchError(_why_empty(files))
+        progress("Reporting", 0)
+        metrics = measure(replay, files)
+        (Path(draft) / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n")
+        (Path(draft) / "report.html").write_text(render(metrics), "utf-8")
+        for name in FILE_NAMES:
+            (Path(draft) / name).replace(out / name)
+        progress("Reporting", 1)
+    return metrics
+
+
+def _sort(source: Iterator[Rows], sorter: TimeSorter, replay: Replay) -> int:
+    """Returns when the last event falls due. Rejects and erasures have no time, and go straight in."""
+    last = NEVER
+    for rows in source:
+        if timeless := {stream: rows.pop(stream) for stream in ("erasures", REJECTED) if stream in rows}:
+            replay.feed(timeless)
+        for stream, frame in rows.items():
+            sorter.add(stream, frame)
+            last = max(last, int(frame["due"].to_numpy().max())) if stream in EVENT_STREAMS else last
+    return last
+
+
+def _why_empty(files: OutputFiles) -> str:
+    if not files.rejections:
+        return "the input has no events"
+    ((stream, reason), count), total = files.rejections.most_common(1)[0], files.rejections.total()
+    return f"no event could be read: {total:,} records were rejected, {count:,} of {stream} because {reason}"

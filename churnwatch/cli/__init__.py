@@ -1,0 +1,44 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import sys
+
+import click
+
+from churnwatch.cli import offline
+from churnwatch.schemas.errors import ChurnwatchError
+
+_THREAD_POOLS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="churnwatch")
+def commands() -> None:
+    """Find the customers who are about to leave, from Kafka topics or from files."""
+
+
+for command in (offline.backtest, offline.simulate):
+    commands.add_command(command)
+
+
+def main() -> None:
+    for pool in _THREAD_POOLS:  # batches are small, so more threads would only spin
+        os.environ.setdefault(pool, "1")
+    try:
+        commands(prog_name="churnwatch", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as request:
+        click.echo(request.format_message())
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except ChurnwatchError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except click.Abort:
+        sys.exit(130)
+
+
+def _fail(message: str, status: int) -> None:
+    printable = "".join(letter if letter.isprintable() else " " for letter in message)
+    click.echo(f"churnwatch: {printable}", err=True)
+    sys.exit(status)

@@ -1,0 +1,104 @@
+"""Commands that work on files."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from churnwatch.cli import options
+from churnwatch.cli.options import PATH, progress_bars, settings
+
+if TYPE_CHECKING:
+    from churnwatch.schemas.config import Config
+
+
+@click.command()
+@click.argument("folder", type=PATH, required=False, metavar="[DIR]")
+@click.option("--topics", is_flag=True, help="Read the Kafka topics instead of a folder.")
+@click.option("--out", type=PATH, required=True, help="The folder for the results.")
+@click.option("--from", "start", metavar="TS", help="The first as_of to write; earlier events still teach.")
+@click.option("--until", metavar="TS", help="The last as_of. Default: the end of the last event's window.")
+@options.engine
+def backtest(
+    folder: Path | None, topics: bool, out: Path, start: str | None, until: str | None, **given: Any
+) -> None:
+    """Replay files or topics through the engine, and report how it did."""
+    if topics == (folder is not None):
+        raise click.UsageError("give either a folder or --topics")
+    config = settings(folder=folder, **given)
+    span = _moment("--from", start, config), _moment("--until", until, config)
+    from churnwatch.backtesting import read_folder, run_backtest
+
+    with progress_bars() as progress:
+        if folder is None:
+            from churnwatch.streams.kafka.history import read_topics
+
+            source = read_topics(config, progress)
+        else:
+            source = read_folder(folder, config, progress)
+        metrics = run_backtest(source, out, config, *span, progress)
+    click.echo("\n".join(_summary(metrics, out)))
+
+
+@click.command()
+@click.option("--out", type=PATH, required=True, help="The folder for the files.")
+@click.option("--customers", type=click.IntRange(10), default=5000, show_default=True)
+@click.option("--days", type=click.IntRange(1, 3650), default=180, show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--without", metavar="a,b", default="", help="Planted effects to switch off.")
+@click.option("--format", "file_format", type=click.Choice(["csv", "jsonl", "parquet"]), default="csv")
+@click.option("--end", type=click.DateTime(["%Y-%m-%d"]), help="The day after the last one.")
+def simulate(
+    out: Path, customers: int, days: int, seed: int, without: str, file_format: str, end: datetime | None
+) -> None:
+    """Write all six streams for a made-up population, with its true churn probabilities."""
+    from churnwatch import simulator
+
+    with progress_bars() as progress:
+        rows = simulator.simulate(
+            out,
+            customers,
+            days,
+            seed,
+            without=[effect.strip() for effect in without.split(",") if effect.strip()],
+            format=file_format,
+            end=end.date() if end else None,
+            progress=lambda done: progress("Simulating", done / days),
+        )
+    click.echo(f"Wrote {', '.join(f'{count:,} {stream}' for stream, count in rows.items())} to {out}")
+
+
+def _moment(option: str, text: str | None, config: "Config") -> int | None:
+    from churnwatch.schemas.times import from_datetime
+
+    try:
+        moment = datetime.fromisoformat(text) if text else None
+    except ValueError:
+        raise click.UsageError(
+            f"{option} {text!r} is not a time such as 2024-03-01 or 2024-03-01T00:00:00Z"
+        ) from None
+    if moment is None:
+        return None
+    return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=config.calendar.zone))
+
+
+def _summary(metrics: dict[str, Any], out: Path) -> list[str]:
+    counts, written = metrics["counts"], metrics["written"]
+    lines = [
+        "Applied {events:,} events of {customers:,} customers and {edges:,} edges; "
+        "{repeats:,} repeats, {late:,} late, {rejected:,} rejected".format(**counts),
+        *("  {count:,} {stream} rejected: {reason}".format(**kind) for kind in metrics["rejected"][:5]),
+        "Wrote {estimate:,} estimates, {edge_estimate:,} edge estimates and {alert:,} alerts".format(
+            **written
+        ),
+    ]
+    for level, figures in metrics["levels"].items():
+        if scores := figures.get("scores"):
+            lines.append(
+                f"{level.capitalize()} AUC {scores['published']['auc']:.3f} (recency alone "
+                f"{scores['recency rule']['auc']:.3f}) on {figures['examples']:,} known outcomes"
+            )
+    if alarms := metrics["alarms"]:
+        lines.append(f"Alarms: {len(alarms)}, the last at {alarms[-1]['as_of']}: {alarms[-1]['text']}")
+    return [*lines, f"Report: {out / 'report.html'}"]

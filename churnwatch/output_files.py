@@ -1,0 +1,117 @@
+"""The files that a backtest writes."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import polars as pl
+from pyarrow import parquet
+
+from churnwatch.models.base import Level
+from churnwatch.models.registry import chosen_models
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.outputs import SURVIVAL_COLUMNS
+from churnwatch.streams.intake.sorting import stack
+from churnwatch.streams.messages import Publish
+from churnwatch.streams.records import as_json_lines, as_table
+
+_TABLES = {"estimate": "estimates.parquet", "edge_estimate": "edge_estimates.parquet"}
+_LINES = {
+    "alert": "alerts.jsonl",
+    "cleared": "alerts.jsonl",
+    "erased": "alerts.jsonl",
+    "rejected": "rejected.jsonl",
+}
+FILE_NAMES = (*_TABLES.values(), *dict.fromkeys(_LINES.values()), "metrics.json", "report.html")
+_BUFFERED_ROWS = 250_000
+_MAX_REJECT_KINDS = 200
+
+
+class OutputFiles:
+    """Takes what the engine publishes, and keeps the part from `start` on."""
+
+    def __init__(self, folder: Path, config: Config, start: int) -> None:
+        self.folder, self.config, self.start = folder, config, start
+        self.written, self.rejections = Counter[str](), Counter[tuple[str, str]]()
+        self._buffers: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._buffered = 0
+        self._blanks = {kind: self._blank(kind) for kind in _TABLES}
+        self._writers = {
+            kind: parquet.ParquetWriter(
+                folder / name,
+                as_table(kind, self._blanks[kind], config).to_arrow().schema,
+                use_dictionary=[
+                    "type",
+                    "model_version",
+                    "basis",
+                    "trigger",
+                    "item",
+                    "as_of",
+                    "version",
+                    "horizon_days",
+                ],
+                write_statistics=["as_of"],
+            )
+            for kind, name in _TABLES.items()
+        }
+        for name in _LINES.values():
+            (folder / name).touch()
+
+    def take(self, publication: Publish) -> None:
+        kind, frame = publication
+        if kind == "rejected":
+            for stream, reason, count in frame.group_by("stream", "reason").len().iter_rows():
+                known = (stream, reason) in self.rejections or len(self.rejections) < _MAX_REJECT_KINDS
+                self.rejections[stream, reason if known else "other reasons"] += count
+        elif kind not in (*_TABLES, *_LINES) or (kind == "estimate" and "trigger" in frame.columns):
+            return  # the tables hold one row for each subject and window
+        elif kind != "erased" and frame["as_of"].to_numpy().min() < self.start:
+            frame = frame.filter(pl.col("as_of") >= self.start)
+        if frame.height:
+            self._buffers[kind].append(frame)
+            self.written[kind] += frame.height
+            self._buffered += frame.height + 100  # a frame has a cost of its own
+        if self._buffered > _BUFFERED_ROWS:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        for writer in self._writers.values():
+            writer.close()
+
+    def _flush(self) -> None:
+        lines: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
+        for kind, frames in self._buffers.items():
+            if kind in _TABLES:
+                frame = stack([self._blanks[kind], *frames]).select(self._blanks[kind].columns).rechunk()
+                self._writers[kind].write_table(as_table(kind, frame, self.config).to_arrow())
+            else:
+                frame = stack(frames)
+                order = frame["offset"] * 0 if kind == "rejected" else frame["as_of"]
+                encoded = as_json_lines(kind, frame, self.config).splitlines(keepends=True)
+                lines[_LINES[kind]] += zip(order, encoded, strict=True)
+        for name, timed in lines.items():
+            with (self.folder / name).open("ab") as file:
+                file.writelines(line for _, line in sorted(timed, key=lambda pair: pair[0]))
+        self._buffers.clear()
+        self._buffered = 0
+
+    def _blank(self, kind: str) -> pl.DataFrame:
+        """Every column that a table can have, since Parquet fixes them before the first model is trained."""
+        level: Level = "customer" if kind == "estimate" else "edge"
+        schema: dict[str, pl.DataType | type[pl.DataType]] = {
+            "as_of": pl.Int64,
+            "customer": pl.String,
+            "key": pl.UInt64,
+        }
+        if level == "edge":
+            schema |= {"item": pl.String, "item_key": pl.UInt64}
+        numbers = [
+            "churn_probability",
+            *((*SURVIVAL_COLUMNS, "median_days_left") if level == "customer" else ()),
+        ]
+        schema |= dict.fromkeys(numbers, pl.Float64)
+        for model in (model for model in chosen_models(self.config) if level in model.levels):
+            schema |= {f"score_{model.name}": pl.Float64} | model.column_types(level, self.config)
+        return pl.DataFrame(
+            schema=schema | {"basis": pl.String, "source_down": pl.Boolean, "model_version": pl.String}
+        )

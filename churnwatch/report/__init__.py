@@ -1,0 +1,1 @@
+"""What a backtest found: `metrics.json`, and the page drawn from it."""

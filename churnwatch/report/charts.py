@@ -1,0 +1,71 @@
+"""Charts for the report, as inline SVG. Templates call `lines` and `bars`."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup
+
+_COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b")
+_INK = "#7b8494"  # readable on light and dark
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "churnwatch",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "date.converter": "concise",
+    "legend.frameon": False,
+    **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+}
+
+Series = Mapping[str, Sequence[Sequence[Any]]]  # by name: x values, then y values
+
+
+def lines(series: Series, x: str, y: str, diagonal: bool = False, steps: bool = False) -> Markup:
+    """X values that are text are read as ISO times."""
+
+    def draw(axes: Any) -> None:
+        if diagonal:
+            axes.axline((0, 0), slope=1, color=_INK, linewidth=0.6, linestyle=":")
+        for number, (name, (xs, ys)) in enumerate(series.items()):
+            xs = [datetime.fromisoformat(at) if isinstance(at, str) else at for at in xs]
+            look = {"drawstyle": "steps-post"} if steps else {"marker": "." if len(xs) < 20 else ""}
+            axes.plot(xs, ys, label=name, color=_COLOURS[number % len(_COLOURS)], linewidth=1.6, **look)
+        axes.set(xlabel=x, ylabel=y)
+        axes.grid(alpha=0.15)
+        if len(series) > 1:
+            axes.legend(fontsize=8)
+
+    return _svg(draw, left=0.14, height=3.2)
+
+
+def bars(values: Mapping[str, float], x: str) -> Markup:
+    def draw(axes: Any) -> None:
+        axes.barh(range(len(values)), [value or 0 for value in values.values()], color=_COLOURS[0])
+        axes.set_yticks(range(len(values)), [name[-30:] for name in values], fontsize=8)
+        axes.set(xlabel=x)
+        axes.invert_yaxis()
+
+    return _svg(draw, left=0.42, height=3.2)
+
+
+def _svg(draw: Any, left: float, height: float) -> Markup:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
+        figure = Figure((4.8, height))
+        draw(figure.add_axes((left, 0.16, 0.97 - left, 0.8)))
+        figure.savefig(
+            buffer := io.StringIO(),
+            format="svg",
+            transparent=True,
+            metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")),
+        )
+    svg = buffer.getvalue()
+    return Markup(svg[svg.index("<svg") :])

@@ -1,0 +1,16 @@
+"""`report.html`: one self-contained page. A model adds its section as `templates/<model>.html`."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from churnwatch.report import charts
+
+
+def render(metrics: dict[str, Any]) -> str:
+    pages = Environment(loader=PackageLoader("churnwatch.report"), autoescape=True, trim_blocks=True)
+    pages.globals |= {"lines": charts.lines, "bars": charts.bars}
+    pages.filters["number"] = lambda value, pattern=",": (
+        "–" if not isinstance(value, int | float) else format(value, pattern)
+    )
+    return pages.get_template("report.html").render(metrics)

@@ -1,0 +1,122 @@
+"""JSON records to columns. Each record is parsed alone, so a broken one cannot harm its neighbours."""
+
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from churnwatch.schemas.events import MAX_COLUMNS, MAX_NESTING, MAX_RECORD_BYTES, column_name
+from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
+
+_Scalar = str | int | float | bool | None
+_UNREADABLE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
+_MAX_BATCH_COLUMNS = 4 * MAX_COLUMNS
+
+
+class JsonParser:
+    """Flat records with familiar keys become structs, which is several times faster than dicts."""
+
+    def __init__(self) -> None:
+        self._learn([])
+
+    def parse(self, source: str, values: Sequence[bytes], offsets: np.ndarray) -> Iterator[RawBatch]:
+        if values and not self._keys:
+            self._general(values[:20])
+        decode, structs, unusual = self._decode, [], []
+        for at, value in enumerate(values):
+            try:
+                if len(value) > MAX_RECORD_BYTES:
+                    raise ValueError
+                structs.append(decode(value))
+            except _UNREADABLE:
+                unusual.append(at)
+        columns = {
+            column_name(key): list(map(attrgetter(f"f{n}"), structs)) for n, key in enumerate(self._keys)
+        }
+        frame = _text_frame(columns, np.delete(offsets, unusual))
+        if unusual:
+            records = self._general([values[at] for at in unusual])
+            names = dict.fromkeys(name for record in records for name in record)
+            if len(names) > _MAX_BATCH_COLUMNS and len(values) > 1:  # or memory would grow with the square
+                half = len(values) // 2
+                yield from self.parse(source, values[:half], offsets[:half])
+                yield from self.parse(source, values[half:], offsets[half:])
+                return
+            columns = {name: [record.get(name) for record in records] for name in names}
+            frame = pl.concat([frame, _text_frame(columns, offsets[unusual])], how="diagonal").sort(OFFSET)
+        yield RawBatch(source, frame, lambda wanted: [values[at] for at in np.searchsorted(offsets, wanted)])
+
+    def _general(self, values: Sequence[bytes]) -> list[dict[str, _Scalar]]:
+        records: list[dict[str, _Scalar]] = []
+        keys = dict.fromkeys(self._keys)
+        for value in values:
+            try:
+                document = _read(value)
+                records.append(flatten(document))
+                keys.update(dict.fromkeys(document))
+            except ValueError as problem:
+                records.append({PROBLEM: str(problem)})
+        if len(self._keys) < len(keys) <= MAX_COLUMNS:
+            # One spelling for each column; records with another stay on this path.
+            plain = (key for key in reversed(keys) if key.isprintable() and not {'"', "\\"} & set(key))
+            self._learn(sorted({column_name(key): key for key in plain}.values()))
+        return records
+
+    def _learn(self, keys: list[str]) -> None:
+        fields: list[Any] = [(f"f{n}", _Scalar, None) for n in range(len(keys))]
+        spellings = {f"f{n}": key for n, key in enumerate(keys)}
+        record = msgspec.defstruct("Record", fields, rename=spellings, gc=False, forbid_unknown_fields=True)
+        self._keys, self._decode = keys, msgspec.json.Decoder(record).decode
+
+
+def flatten(document: dict[str, Any]) -> dict[str, _Scalar]:
+    """Nested fields get dotted names; the items of a list are numbered from zero."""
+    flat: dict[str, _Scalar] = {}
+
+    def visit(prefix: str, fields: Any, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise ValueError(f"nested more than {MAX_NESTING} deep")
+        for key, value in fields.items() if isinstance(fields, dict) else enumerate(fields):
+            if isinstance(value, dict | list):
+                visit(f"{prefix}{key}.", value, depth + 1)
+            else:
+                flat[column_name(f"{prefix}{key}")] = value
+            if len(flat) > MAX_COLUMNS:
+                raise ValueError(f"more than {MAX_COLUMNS} columns")
+
+    visit("", document, 1)
+    return flat
+
+
+def _read(value: bytes | None) -> dict[str, Any]:
+    if not value or value.isspace():
+        raise ValueError("the record is empty")
+    if len(value) > MAX_RECORD_BYTES:
+        raise ValueError(f"the record is larger than {MAX_RECORD_BYTES} bytes")
+    try:
+        document = msgspec.json.decode(value.decode("utf-8-sig"))
+    except UnicodeError:
+        raise ValueError("the record is not UTF-8") from None
+    except RecursionError:
+        raise ValueError(f"nested more than {MAX_NESTING} deep") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+    if not isinstance(document, dict):
+        raise ValueError("the record is not a JSON object")
+    return document
+
+
+def _text_frame(columns: dict[str, list[Any]], offsets: np.ndarray) -> pl.DataFrame:
+    texts = [_texts(name, values) for name, values in columns.items()]
+    return pl.DataFrame([*texts, pl.Series(OFFSET, offsets)])
+
+
+def _texts(name: str, values: list[Any]) -> pl.Series:
+    try:
+        kind = pl.Int64 if values and type(values[0]) is int else pl.String
+        return pl.Series(name, values, kind).cast(pl.String)
+    except (TypeError, OverflowError):
+        return pl.Series(name, [value if value is None else str(value) for value in values], pl.String)

@@ -1,0 +1,71 @@
+"""Drives the clock, the shards and the trainer in one process, with no broker."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.packing import Saved
+from churnwatch.schemas.times import FOREVER
+from churnwatch.streams.clock.clock import Clock
+from churnwatch.streams.clock.progress import Report
+from churnwatch.streams.intake.sorting import TimeSorter
+from churnwatch.streams.messages import CLOCK, TRAINER, Machine, Publish, Send, deliver
+from churnwatch.streams.router import Rows, occupied_windows, split
+from churnwatch.streams.shard.shard import Shard
+from churnwatch.streams.trainer import Trainer
+
+_SOURCE = "replay"
+
+
+class Replay:
+    def __init__(self, config: Config, publish: Callable[[Publish], None]) -> None:
+        self.config, self.publish = config, publish
+        self.clock, self.trainer = Clock(config, live=False), Trainer(config)
+        self.shards = [Shard(config, number) for number in range(config.shards)]
+        self.machines: dict[int, Machine] = {
+            CLOCK: self.clock,
+            TRAINER: self.trainer,
+            **dict(enumerate(self.shards)),
+        }
+
+    def run(self, sorter: TimeSorter, until: int) -> Iterator[int]:
+        """Close every window that ends by `until`, yielding the time reached now and then."""
+        while (due := sorter.next_due()) < FOREVER:
+            end = self.config.calendar.window_end(max(due, 0))
+            if end > until:
+                break
+            self.advance(self.config.calendar.window_start(end))
+            self.feed(sorter.take(end))
+            self.advance(end)
+            yield end
+        self.advance(until)
+
+    def feed(self, rows: Rows) -> None:
+        for shard, own in split(rows, self.config).items():
+            self.send(shard, "rows", {"rows": own})
+        self._report({}, occupied_windows(rows, self.config.calendar))
+
+    def advance(self, until: int) -> None:
+        watermark = until + self.config.grace
+        if watermark > self.clock.progress.watermark:
+            report = Report(offset=0, lag=0, watermark=watermark, latest=watermark, idle=False, at=watermark)
+            self._report({_SOURCE: report}, [])
+
+    def send(self, to: int, kind: str, body: Saved) -> None:
+        """Deliver a message, and all that follows from it."""
+        queue = deque([Send(to, kind, body)])
+        while queue:
+            message = queue.popleft()
+            for effect in deliver(self.machines[message.to], message.kind, message.body):
+                queue.append(effect) if isinstance(effect, Send) else self.publish(effect)
+
+    def counts(self) -> dict[str, int]:
+        totals = [shard.totals() for shard in self.shards]
+        return {name: sum(own.get(name, 0) for own in totals) for name in sorted(set().union(*totals))}
+
+    def _report(self, reports: dict[str, Report], windows: list[int]) -> None:
+        self.send(
+            CLOCK,
+            "progress",
+            {"now": FOREVER, "partitions": [_SOURCE], "reports": reports, "windows": windows},
+        )

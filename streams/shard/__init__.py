@@ -1,0 +1,1 @@
+"""The machine that holds a share of the customers."""

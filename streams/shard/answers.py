@@ -1,0 +1,94 @@
+"""Records that do not wait for the close: a cancellation, and the return of an alerted customer."""
+
+import numpy as np
+import polars as pl
+
+from churnwatch.models.base import Batch
+from churnwatch.models.features import billing
+from churnwatch.schemas.events import EVENT_STREAMS
+from churnwatch.schemas.outputs import Reason
+from churnwatch.schemas.times import NEVER
+from churnwatch.streams.messages import Effects, Publish
+from churnwatch.streams.router import Rows
+from churnwatch.streams.shard.alerts import AlertDesk
+
+_RETURNED = Reason("returned", None, "the customer is active again")
+_RENEWED = Reason("renewed", None, "the customer has renewed")
+
+
+class Answers:
+    """Their estimates rest on the last close, with a cancellation's own effect on the subscription."""
+
+    def __init__(self, desk: AlertDesk) -> None:
+        self.desk, self.memory = desk, desk.memory
+        self.memory.customers.add("cancellation_answered", np.int64, NEVER)
+
+    def answer(self, rows: Rows, fresh: bool, sending: bool) -> Effects:
+        """Take rows of the open window. Only `fresh` ones get estimates, and only when `sending`, alerts."""
+        cancellations = rows["transactions"].filter("cancel") if "transactions" in rows else pl.DataFrame()
+        if fresh and cancellations.height:
+            yield from self._cancellations(cancellations, sending)
+        if self.desk.alerted["open"].any():
+            yield from self._returns(rows, cancellations)
+
+    def _cancellations(self, cancellations: pl.DataFrame, sending: bool) -> Effects:
+        memory, desk = self.memory, self.desk
+        firsts = cancellations.sort("ts", "expires_at", "content").unique(
+            "key", keep="first", maintain_order=True
+        )
+        rows, times = memory.customers.find(firsts["key"].to_numpy()), firsts["ts"].to_numpy()
+        new = (rows >= 0) & (times >= memory.as_of)
+        new[new] = memory.customers["cancellation_answered"][rows[new]] < memory.as_of
+        new[new] = memory.customers["rhythm"]["last"][rows[new]] > NEVER
+        firsts, rows, times = firsts.filter(new), rows[new], times[new]
+        subscriptions = memory.customers["billing"].take(rows)
+        billing.settle(
+            subscriptions,
+            firsts.with_columns(row=np.arange(len(rows), dtype=np.int32)),
+            memory.config.horizon,
+        )
+        if memory.config.churn == "subscription":
+            subscribed = subscriptions["expiry"] >= times - memory.config.horizon
+            rows, times, subscriptions = rows[subscribed], times[subscribed], subscriptions[subscribed]
+        if not len(rows):
+            return
+        memory.customers["cancellation_answered"][rows] = times
+        features = desk.scorer.describe("customer", rows).features | billing.describe(subscriptions, times)
+        scored = desk.scorer.score("customer", rows, Batch(features, len(rows)))
+        estimates = _at_event(scored.estimates, times)
+        yield Publish("estimate", estimates)
+        chosen = np.flatnonzero(desk.eligible(memory.customers.keys[rows], scored, times))
+        if sending and len(chosen):
+            yield from desk.raise_alerts(rows[chosen], scored.batch.take(chosen), estimates[chosen])
+
+    def _returns(self, rows: Rows, cancellations: pl.DataFrame) -> Effects:
+        alerted, paying = self.desk.alerted, self.memory.config.churn == "subscription"
+        returned_at = np.full(alerted.size, -NEVER)
+        for stream in ("transactions",) if paying else EVENT_STREAMS:
+            if stream in rows:
+                frame = rows[stream]
+                own, times = alerted.find(frame["key"].to_numpy()), frame["ts"].to_numpy()
+                back = (own >= 0) & alerted["open"][own] & (times >= alerted["times"][own, 0])
+                back &= self._counts_as_return(frame, own, paying) if back.any() else False
+                np.minimum.at(returned_at, own[back], times[back])
+        if cancellations.height:
+            own = alerted.find(cancellations["key"].to_numpy())
+            returned_at[own[(own >= 0) & (cancellations["ts"].to_numpy() == returned_at[own])]] = -NEVER
+        if len(own := np.flatnonzero(returned_at < -NEVER)):
+            estimates = self.desk.scorer.score("customer", alerted["customer"][own]).estimates
+            yield self.desk.clear(
+                own, _at_event(estimates, returned_at[own]), _RENEWED if paying else _RETURNED
+            )
+
+    def _counts_as_return(self, frame: pl.DataFrame, own: np.ndarray, paying: bool) -> np.ndarray:
+        counts = ~frame["cancel"].to_numpy() if "cancel" in frame.columns else frame["active"].to_numpy()
+        if not paying:
+            return counts
+        subscriptions = self.memory.customers["billing"].take(self.desk.alerted["customer"][own])
+        known = subscriptions["expiry"].copy()
+        alone = frame.with_columns(row=np.arange(frame.height, dtype=np.int32))
+        return counts & (billing.settle(subscriptions, alone, self.memory.config.horizon) > known)
+
+
+def _at_event(estimates: pl.DataFrame, times: np.ndarray) -> pl.DataFrame:
+    return estimates.with_columns(as_of=times, trigger=pl.lit("event"))

@@ -1,0 +1,85 @@
+"""From rows of the state to estimates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from churnwatch.models.base import Batch, Features, Level, Memory, Tracker
+from churnwatch.models.bundle import Bundle
+from churnwatch.models.curve import earliest_churn, median_days
+from churnwatch.models.examples import FEATURE
+from churnwatch.models.labels import subjects
+from churnwatch.schemas.outputs import SURVIVAL_COLUMNS
+
+
+@dataclass
+class Scored:
+    batch: Batch
+    probability: np.ndarray
+    numbers: dict[str, np.ndarray]  # each model's score, and the survival curve
+    estimates: pl.DataFrame
+
+
+class Scorer:
+    def __init__(self, memory: Memory, trackers: list[Tracker]) -> None:
+        self.memory, self.trackers = memory, trackers
+        self.bundle = Bundle()
+        self.source_down = False
+
+    def describe(self, level: Level, rows: np.ndarray) -> Batch:
+        features: Features = {}
+        for tracker in self.trackers:
+            features |= tracker.features(level, rows)
+        return Batch(features, len(rows))
+
+    def score(self, level: Level, rows: np.ndarray, batch: Batch | None = None) -> Scored:
+        config, panel = self.memory.config, self.bundle.panels[level]
+        batch = batch or self.describe(level, rows)
+        probability, scores = self.bundle.score(level, batch, config)
+        numbers = {f"score_{name}": score for name, score in scores.items()}
+        columns, survival = self._ids(level, rows) | {"churn_probability": probability}, None
+        if level == "customer":
+            survival = self.bundle.survival(batch, probability, config)
+            numbers |= dict(zip(SURVIVAL_COLUMNS, survival.T, strict=True))
+            columns["median_days_left"] = median_days(
+                survival, probability, earliest_churn(batch, config)
+            ).round(2)
+        for model in panel.models.values():
+            columns |= model.columns(batch, survival)
+        constants = {
+            "as_of": self.memory.as_of,
+            "model_version": self.bundle.version,
+            "basis": panel.basis,
+            "source_down": self.source_down,
+        }
+        columns |= numbers | {
+            name: pl.Series([value]).new_from_index(0, len(rows)) for name, value in constants.items()
+        }
+        return Scored(batch, probability, numbers, pl.DataFrame(columns, nan_to_null=True))
+
+    def examples(self, level: Level, rows: np.ndarray, scored: Scored, sampled: np.ndarray) -> pl.DataFrame:
+        """The rows at positions `sampled`, as the trainer takes them."""
+        memory, rows = self.memory, rows[sampled]
+        keys = {name: ids for name, ids in self._ids(level, rows).items() if isinstance(ids, np.ndarray)}
+        numbers = {FEATURE + name: column for name, column in scored.batch.features.items()}
+        numbers |= scored.numbers | {"probability": scored.probability}
+        names = sorted(numbers)
+        block = np.array([numbers[name][sampled] for name in names], np.float32)
+        fixed = {
+            "subject": subjects(memory, level).keys[rows],
+            "as_of": np.full(len(rows), memory.as_of),
+            "modelled": np.full(len(rows), bool(self.bundle.panels[level].models)),
+        }
+        for tracker in self.trackers:
+            fixed |= tracker.evidence(level, rows)
+        return pl.DataFrame(keys | fixed).hstack(pl.DataFrame(block, names, orient="col"))
+
+    def _ids(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series | np.ndarray]:
+        memory = self.memory
+        owners = rows if level == "customer" else memory.edges["customer"][rows]
+        ids = {"customer": memory.customers.ids.gather(owners), "key": memory.customers.keys[owners]}
+        if level == "edge":
+            items = memory.edges["item"][rows]
+            ids |= {"item": memory.items.ids.gather(items), "item_key": memory.items.keys[items]}
+        return ids

@@ -1,0 +1,71 @@
+"""The machine in which all learning happens."""
+
+import numpy as np
+import polars as pl
+
+from churnwatch.models.base import LEVELS, Level
+from churnwatch.models.bundle import Panel, pack_bundle
+from churnwatch.models.curve import UNFITTED, HazardCurve
+from churnwatch.models.learner import Learner
+from churnwatch.models.sample import Outages
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.packing import Saved
+from churnwatch.streams.messages import CLOCK, Effects, Send
+
+_NOTABLE_CHANGE = 0.03  # in a weight of the blend
+
+
+class Trainer:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.learners = {level: Learner(level, config) for level in LEVELS}
+        self.curve = UNFITTED
+        self.issued: dict[str, Saved] = {}  # how the last bundle combined its models
+
+    def on_observed(self, level: Level, **parts: pl.DataFrame | None) -> None:
+        """Examples, labels and ends of spells from a shard."""
+        for name, frame in parts.items():
+            if frame is not None:
+                self.learners[level].sample.queued[name].append(frame)
+
+    def on_forget(self, keys: np.ndarray) -> None:
+        for learner in self.learners.values():
+            learner.sample.forget(keys)
+
+    def on_train(self, as_of: int, streams: list[str], outages: Outages) -> Effects:
+        changed, alarms = False, []
+        for level, learner in self.learners.items():
+            was_useful = learner.panel.beats_chance
+            examples = learner.update(as_of, frozenset(streams), outages)
+            if examples is not None and level == "customer":
+                self.curve = HazardCurve.fit(examples)
+            if level == "customer" and was_useful and not learner.panel.beats_chance:
+                alarms.append(("no_skill", "the live score is no better than chance; alerts stop"))
+            changed |= examples is not None or self._drifted(level, learner.panel)
+        panels = {level: learner.panel for level, learner in self.learners.items()}
+        if changed:
+            self.issued = {level: _settings(panel) for level, panel in panels.items()}
+        bundle = pack_bundle(panels, self.curve, as_of, self.config) if changed else None
+        yield Send(CLOCK, "trained", {"as_of": as_of, "bundle": bundle, "alarms": alarms})
+
+    def _drifted(self, level: Level, panel: Panel) -> bool:
+        issued = self.issued.get(level)
+        return issued is not None and any(
+            abs(value - issued.get(name, 0)) > _NOTABLE_CHANGE for name, value in _settings(panel).items()
+        )
+
+    def save(self) -> Saved:
+        learners = {level: learner.save() for level, learner in self.learners.items()}
+        return {"learners": learners, "curve": self.curve.save(), "issued": self.issued}
+
+    def load(self, saved: Saved) -> None:
+        for level, learner in self.learners.items():
+            learner.load(saved["learners"][level])
+        self.curve, self.issued = HazardCurve.load(saved["curve"]), saved["issued"]
+
+
+def _settings(panel: Panel) -> dict[str, float]:
+    return panel.blend.weights | {
+        "intercept": panel.blend.intercept,
+        "beats chance": float(panel.beats_chance),
+    }

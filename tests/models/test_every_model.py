@@ -1,0 +1,114 @@
+"""The suite that every model inherits, through the real engine on simulated streams."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from churnwatch.models.base import Batch
+from churnwatch.models.metrics import auc
+from churnwatch.models.registry import model_class, model_names
+from churnwatch.schemas.outputs import SURVIVAL_COLUMNS
+from churnwatch.schemas.packing import pack, unpack
+from churnwatch.schemas.times import DAY
+from churnwatch.simulator import simulate
+from tests.engine import Engine
+
+SETTINGS = {"horizon": "7d", "models": None}
+KINDS = ("estimate", "edge_estimate", "alert", "cleared")
+every_model = pytest.mark.parametrize("name", model_names())
+pytestmark = pytest.mark.xdist_group("every_model")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    simulate(folder, customers=600, days=42, seed=3)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def engine(folder):
+    return Engine(**SETTINGS).add_folder(folder).run()
+
+
+def fitted(engine, name):
+    level = model_class(name).levels[0]
+    shard = engine.replay.shards[0]
+    table = shard.memory.customers if level == "customer" else shard.memory.edges
+    rows = np.flatnonzero(table["rhythm"]["last"] >= shard.memory.as_of - engine.config.horizon)
+    return shard.scorer.bundle.panels[level].models[name], shard.scorer.describe(level, rows)
+
+
+@every_model
+def test_it_ranks_better_than_chance(engine, name):
+    examples = engine.examples(model_class(name).levels[0]).labelled
+    scored = examples.where(pl.col(f"score_{name}").is_not_null())
+    assert auc(scored.label, scored.frame[f"score_{name}"].to_numpy()) > 0.52
+
+
+@every_model
+def test_a_prediction_does_not_depend_on_its_batch(engine, name):
+    model, batch = fitted(engine, name)
+    together = model.predict(batch)
+    assert ((together >= 0) & (together <= 1)).all()
+    for rows in (np.array([5]), np.arange(1, batch.size, 3)[::-1]):
+        assert np.array_equal(model.predict(batch.take(rows)), together[rows])
+
+
+@every_model
+def test_it_predicts_the_same_after_saving(engine, name):
+    model, batch = fitted(engine, name)
+    loaded = model_class(name).load(unpack("bundle", pack("bundle", model.save())))
+    assert np.array_equal(loaded.predict(batch), model.predict(batch))
+
+
+@every_model
+@pytest.mark.parametrize("value", [np.nan, 4e11, -4e11])
+def test_no_feature_value_breaks_it(engine, name, value):
+    model, batch = fitted(engine, name)
+    wild = {
+        feature: np.full(batch.size, value, np.float32) for feature in batch.features if feature[0] != "_"
+    }
+    assert np.isfinite(model.predict(Batch(batch.features | wild, batch.size))).all()
+
+
+@every_model
+def test_it_declines_to_learn_from_one_class(engine, name):
+    examples = engine.examples(model_class(name).levels[0]).labelled
+    stayers = examples.where(pl.col("label") == 0)
+    stayers = type(stayers)(
+        stayers.frame.with_columns(baseline=0.1, churned=False), stayers.level, stayers.as_of, stayers.config
+    )
+    assert model_class(name).fit(stayers, None) is None
+
+
+def test_shard_count_and_restarts_change_nothing(engine, folder):
+    other = Engine(**SETTINGS, shards=3).add_folder(folder)
+    end = engine.replay.clock.state.as_of
+    for days_left in (30, 11, 4, 0):
+        other.restart().run(end - days_left * DAY)
+    for kind in KINDS:
+        assert engine.table(kind).height
+        assert_frame_equal(other.table(kind), engine.table(kind), check_exact=True)
+
+
+def test_cutting_the_input_changes_no_earlier_score(engine, folder, tmp_path):
+    cut = engine.table("estimate").filter(trigger="window")["as_of"].unique().sort()[-8]
+    for file in folder.glob("*.csv"):
+        rows = pl.read_csv(file, infer_schema=False)
+        earlier = pl.col("ts").is_null() | (pl.col("ts").str.to_datetime(time_zone="UTC") < cut)
+        (rows.filter(earlier) if "ts" in rows.columns else rows).reverse().write_csv(tmp_path / file.name)
+    shorter = Engine(**SETTINGS).add_folder(tmp_path).run()
+    for kind in KINDS[:2]:
+        assert_frame_equal(
+            shorter.table(kind), engine.table(kind).filter(pl.col("as_of") <= cut), check_exact=True
+        )
+
+
+def test_survival_falls_and_agrees_with_the_probability(engine):
+    estimates = engine.table("estimate").filter(trigger="window")
+    curves = estimates.select(SURVIVAL_COLUMNS).to_numpy()
+    assert (np.diff(curves, axis=1) <= 0).all()
+    assert (curves >= 0).all()
+    assert (curves[:, 0] <= 1 - estimates["churn_probability"].to_numpy()).all()
