@@ -2,7 +2,7 @@
 
     python -m benchmarks.network_learners DIR [DIR ...] --out OUT
 
-Each DIR holds a calls file, and any other streams that count as activity. A task.json in it may give
+Each DIR is read as `churnwatch backtest` reads it, and must hold calls. A task.json in it may give
 horizon_days and cutoffs. OUT gets results.csv, ranking.md and ranks.png.
 """
 
@@ -15,59 +15,48 @@ import click
 import numpy as np
 import polars as pl
 
-from churnwatch.models.network.comparison import MEASURES, History
-from churnwatch.models.network.graph import DAY_S
+from churnwatch.backtesting import read_folder
+from churnwatch.models.base import Events
+from churnwatch.models.keys import NO_KEY
+from churnwatch.models.network.comparison import History
 from churnwatch.models.network.inference import Schedule
 from churnwatch.models.network.ranking import Ranking, compare_groups, rank, rank_plot
+from churnwatch.models.profit import MEASURES
+from churnwatch.schemas.config import Config, load_config
+from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.schemas.events import EVENT_STREAMS
+from churnwatch.schemas.times import DAY, from_datetime
+from churnwatch.streams.intake.sorting import stack
 
 NETWORK = ["data", "weighting", "term"]
 
 
-def read_stream(folder: Path, stream: str) -> pl.DataFrame | None:
-    for path in sorted(folder.glob(f"{stream}.*")):
-        if path.suffix == ".parquet":
-            events = pl.read_parquet(path)
-        elif path.suffix == ".jsonl":
-            events = pl.read_ndjson(path)
-        else:
-            events = pl.read_csv(path, infer_schema=False)
-        ts = (
-            pl.col("ts").str.to_datetime(time_zone="UTC") if events["ts"].dtype == pl.String else pl.col("ts")
-        )
-        return events.with_columns(
-            pl.col("^(customer|caller|callee)$").cast(pl.String), ts_s=ts.dt.epoch("s")
-        )
-    return None
+def read_events(folder: Path, config: Config) -> Events:
+    batches = list(read_folder(folder, config, lambda *_: None))
+    events = {}
+    for stream in EVENT_STREAMS:
+        if frames := [batch[stream] for batch in batches if stream in batch]:
+            events[stream] = stack(frames).filter(
+                (pl.col("event") == NO_KEY) | pl.col("event").is_first_distinct()
+            )
+    return events
 
 
-def read_activity(folder: Path, calls: pl.DataFrame) -> pl.DataFrame:
-    activity = [calls.select("ts_s", customer="caller")]
-    for stream in ("plays", "app_logs", "transactions"):
-        if (events := read_stream(folder, stream)) is not None:
-            for column, passive in (("action", "uninstall"), ("direction", "received")):
-                if column in events:
-                    events = events.filter(pl.col(column).ne_missing(passive))
-            activity.append(events.select("ts_s", "customer"))
-    return pl.concat(activity).drop_nulls()
-
-
-def evaluate(folder: Path, horizon_days: float, earlier: bool, schedule: Schedule) -> pl.DataFrame:
-    calls = read_stream(folder, "calls")
-    if calls is None:
-        raise click.ClickException(f"{folder} has no calls.csv, calls.csv.gz, calls.jsonl or calls.parquet")
-    duration_s = pl.col("duration_s") if "duration_s" in calls else pl.lit(None)
-    calls = calls.select("caller", "callee", "ts_s", duration_s=duration_s.cast(pl.Float64, strict=False))
+def evaluate(folder: Path, options: Config, earlier: bool, schedule: Schedule) -> pl.DataFrame:
     task = json.loads((folder / "task.json").read_text()) if (folder / "task.json").exists() else {}
-    horizon_s = task.get("horizon_days", horizon_days) * DAY_S
-    cutoffs_s = [datetime.fromisoformat(cutoff).timestamp() for cutoff in task.get("cutoffs", [])]
-    if earlier or not cutoffs_s:
-        end_s = min(cutoffs_s, default=calls["ts_s"].to_numpy().max() // DAY_S * DAY_S)
-        cutoffs_s = [end_s - horizon_s * back for back in (3, 2, 1)]
+    config = options.model_copy(
+        update={"horizon": round(task.get("horizon_days", options.horizon_days) * DAY)}
+    )
     try:
-        results = History(calls, read_activity(folder, calls), horizon_s).evaluate(cutoffs_s, schedule)
-    except ValueError as error:
-        raise click.ClickException(f"{folder}: {error}") from error
-    return results.select(pl.lit(folder.name).alias("data"), pl.all())
+        events = read_events(folder, config)
+        history = History(events, config)
+        cutoffs = [from_datetime(datetime.fromisoformat(cutoff)) for cutoff in task.get("cutoffs", [])]
+        if earlier or not cutoffs:
+            end = min(cutoffs, default=int(events["calls"]["ts"].to_numpy().max()) // DAY * DAY)
+            cutoffs = [end - config.horizon * back for back in (3, 2, 1)]
+        return history.evaluate(cutoffs, schedule).select(pl.lit(folder.name).alias("data"), pl.all())
+    except ChurnwatchError as error:
+        raise ChurnwatchError(f"{folder}: {error}") from None
 
 
 def by_network(results: pl.DataFrame, part: str, measure: str) -> pl.DataFrame:
@@ -116,18 +105,32 @@ def describe(title: str, results: pl.DataFrame) -> Iterator[str]:
     "folders", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
-@click.option("--horizon-days", default=14.0, show_default=True, help="For a folder with no task.json.")
+@click.option(
+    "--config", type=click.Path(path_type=Path), help="A churnwatch.toml, for columns and half-lives."
+)
+@click.option("--horizon", help="Of inactivity, for a folder with no task.json.  [default: 14d]")
 @click.option(
     "--min-spread", default=Schedule.min_spread, show_default=True, help="Early stopping; 0 is off."
 )
 @click.option(
     "--earlier", is_flag=True, help="Use three periods before the task's cutoffs, to choose settings."
 )
-def main(folders: tuple[Path, ...], out: Path, horizon_days: float, min_spread: float, earlier: bool) -> None:
+def main(
+    folders: tuple[Path, ...],
+    out: Path,
+    config: Path | None,
+    horizon: str | None,
+    min_spread: float,
+    earlier: bool,
+) -> None:
     if len({folder.resolve().name for folder in folders}) < len(folders):
         raise click.ClickException("Two folders have the same name, so their results could not be told apart")
     schedule = Schedule(min_spread=min_spread)
-    results = pl.concat(evaluate(folder.resolve(), horizon_days, earlier, schedule) for folder in folders)
+    try:
+        options = load_config(config, horizon=horizon, churn="inactivity")
+        results = pl.concat([evaluate(folder.resolve(), options, earlier, schedule) for folder in folders])
+    except ChurnwatchError as error:
+        raise click.ClickException(str(error)) from None
     results = results.with_columns(learner=pl.format("{} {}", "classifier", "method"))
     sections = {"All": results} if len(folders) > 1 else {}
     sections |= {data: part for (data,), part in results.group_by("data", maintain_order=True)}

@@ -11,11 +11,18 @@ import click
 import numpy as np
 from scipy.sparse import csr_array
 
+from churnwatch.models.base import Memory
+from churnwatch.models.keys import mix
 from churnwatch.models.network.classifiers import pretrain
-from churnwatch.models.network.graph import DAY_S, CallGraph, Decay, Standing, View
+from churnwatch.models.network.graph import CallGraph, Calls, Standing, View
+from churnwatch.models.network.tracker import NetworkTracker
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.times import DAY
 
-NOW_S = 20_000 * DAY_S
+NOW = 20_000 * DAY
 BATCH = 500_000
+CHURNED_SHARE = 0.035
+CHANGED_SHARE = 0.1
 
 
 def cpu_seconds(*works: Callable[[], object], repeats: int = 5) -> np.ndarray:
@@ -29,16 +36,38 @@ def cpu_seconds(*works: Callable[[], object], repeats: int = 5) -> np.ndarray:
     return np.median(times, axis=0)
 
 
-def add_calls(graph: CallGraph, random: np.random.Generator, customers: int, calls: int, hub: int) -> None:
+def add_calls(graph: CallGraph, random: np.random.Generator, calls: int, hub: int) -> None:
     """Calls of the past month between random customers; in `hub` of them, customer 0 calls a new one."""
+    keys = graph.memory.customers.keys
     for start in range(0, calls, BATCH):
         numbers = np.arange(start, min(start + BATCH, calls))
-        caller, callee = random.integers(1, customers, (2, len(numbers)))
+        caller, callee = random.integers(1, len(keys), (2, len(numbers)))
         caller[numbers < hub], callee[numbers < hub] = 0, numbers[numbers < hub] + 1
-        ts_s = NOW_S - random.uniform(0, 30 * DAY_S, len(numbers))
+        ts = NOW - random.integers(1, 30 * DAY, len(numbers))
         duration_s = 4 + random.exponential(120, len(numbers))
-        graph.add(caller, callee, ts_s, duration_s, np.ones(len(numbers), bool))
-        graph.add(callee, caller, ts_s, duration_s, np.zeros(len(numbers), bool))
+        graph.add(Calls(caller, keys[callee], ts, duration_s, np.ones(len(numbers), bool)))
+        graph.add(Calls(callee, keys[caller], ts, duration_s, np.zeros(len(numbers), bool)))
+
+
+def one_shard(churned: np.ndarray) -> NetworkTracker:
+    memory = Memory(Config(shards=1), as_of=NOW, streams=frozenset({"calls"}))
+    memory.customers.add("rhythm", [("last", "i8")])
+    tracker = NetworkTracker(memory)
+    memory.customers.intern(mix(np.arange(len(churned), dtype=np.uint64), 1))
+    memory.customers["rhythm"]["last"] = NOW - np.where(churned, 20 * DAY, DAY)
+    return tracker
+
+
+def exchange(tracker: NetworkTracker, random: np.random.Generator, changed_share: float) -> None:
+    risk = tracker.memory.customers["network.risk"]
+    changed = np.flatnonzero(random.random(len(risk)) < changed_share)
+    risk[changed] = random.uniform(0, 0.9, len(changed))
+    if (news := tracker.tell()) is not None:
+        tracker.hear(news)
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 @click.command(help=__doc__)
@@ -50,33 +79,42 @@ def add_calls(graph: CallGraph, random: np.random.Generator, customers: int, cal
 )
 def main(customers: int, degree: int, hub: int, new: float) -> None:
     random = np.random.default_rng(0)
-    graph, calls = CallGraph(Decay()), customers * degree // 2
-    settled = round(calls * (1 - new))
-    (building,) = cpu_seconds(lambda: add_calls(graph, random, customers, settled, hub), repeats=1)
-    (pruning,) = cpu_seconds(lambda: graph.prune(NOW_S), repeats=1)
-    add_calls(graph, random, customers, calls - settled, 0)
+    churned = random.random(customers) < CHURNED_SHARE
+    tracker, calls = one_shard(churned), customers * degree // 2
+    graph, settled = tracker.graph, round(calls * (1 - new))
+    (building,) = cpu_seconds(lambda: add_calls(graph, random, settled, hub), repeats=1)
+    (pruning,) = cpu_seconds(graph.prune, repeats=1)
+    add_calls(graph, random, calls - settled, 0)
+    exchange(tracker, random, 1)
 
-    churned = random.random(customers) < 0.035
-    states = np.where(churned, 1, random.beta(1, 20, customers)).astype(np.float32)
-    standing = Standing(NOW_S, churned, states)
+    standing = Standing(churned, graph.contacts["state"])
     classifier = pretrain("nlb", graph.links(View(), standing)[:50_000], churned[:50_000])
+    exchanging, sweeping = cpu_seconds(
+        lambda: exchange(tracker, random, CHANGED_SHARE), lambda: tracker.advance(None), repeats=3
+    )
     classifier.predict(graph.links(View(), standing))
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    memory_gb = peak_gb()
 
-    matrix = csr_array((graph["long_calls"].astype(np.float64), (graph["owner"], graph["contact"])))
-    vector = states[: matrix.shape[1]].astype(np.float64)
+    ties = graph.ties
+    matrix = csr_array((ties["long_calls"].astype(np.float64), (ties["customer"], ties["contact"])))
+    vector = standing.states.astype(np.float64)
     product, sums, step = cpu_seconds(
         lambda: matrix @ vector,
         lambda: graph.links(View(), standing),
         lambda: classifier.predict(graph.links(View(), standing)),
     )
-    click.echo(f"{customers:,} customers, {graph.size:,} half-edges, hub of {hub:,}; CPU seconds")
-    click.echo(f"simulate and apply the calls {building:7.2f}")
-    click.echo(f"prune and regroup            {pruning:7.2f}")
-    click.echo(f"SciPy CSR product            {product:7.3f}")
-    click.echo(f"link sums                    {sums:7.3f}  {sums / product:.2f}x")
-    click.echo(f"link sums and NLB            {step:7.3f}  {step / product:.2f}x")
-    click.echo(f"peak memory before SciPy's copy: {peak_gb:.2f} GB")
+    click.echo(f"{customers:,} customers, {ties.size:,} ties, hub of {hub:,}; CPU seconds and ratio")
+    for name, seconds in {
+        "SciPy CSR product": product,
+        "link sums": sums,
+        "one step: link sums and NLB": step,
+        f"exchange, {CHANGED_SHARE:.0%} changed": exchanging,
+        "all sweeps of a close": sweeping,
+        "weekly pruning": pruning,
+        "simulate and apply all calls": building,
+    }.items():
+        click.echo(f"{name:30}{seconds:7.3f}{seconds / product:7.1f}x")
+    click.echo(f"peak memory before SciPy's copy: {memory_gb:.2f} GB")
 
 
 if __name__ == "__main__":

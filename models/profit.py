@@ -3,12 +3,16 @@
 Every measure reads the ROC curve, so tied scores share their fate and row order never matters.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 from scipy.special import betainc
+
+from churnwatch.models.metrics import auc
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,16 @@ def expected_maximum_profit(
         per_customer=float(gain @ acceptance - cost @ (1 - skipped)),
         share_to_contact=float((churners + stayers) @ (1 - skipped)),
     )
+
+
+MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
+    "lift_0.5%": partial(lift, share=0.005),
+    "lift_1%": partial(lift, share=0.01),
+    "lift_10%": partial(lift, share=0.1),
+    "auc": auc,
+    "h_measure": h_measure,
+    "profit": lambda churned, scores: expected_maximum_profit(churned, scores).per_customer,
+}
 
 
 def _by_falling_score(churned: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from churnwatch.schemas.packing import Saved
 
 
 class Table:
-    """Rows stay in the order in which they were added. Their numbers change only in `keep`."""
+    """Rows stay in the order in which they were added. Their numbers change only in `keep` and `arrange`."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -77,6 +77,13 @@ class Table:
         for table, name in self._dependants:
             table[name][:] = renumbered[table[name]]
             table.keep(table[name] >= 0)
+
+    def arrange(self, rows: np.ndarray) -> None:
+        """Keep these rows in this order, in place. For a table without ids to which nothing refers."""
+        for column in (self._keys, *self._columns.values()):
+            column[: len(rows)] = column[rows]
+        self.size = len(rows)
+        self._index(self.size)
 
     def remove(self, keys: np.ndarray) -> None:
         if (self.find(keys) >= 0).any():

@@ -2,7 +2,6 @@
 
 from churnwatch.models.base import Tracker
 from churnwatch.models.features.billing import BillingTracker
-from churnwatch.models.features.contacts import ContactTracker
 from churnwatch.models.features.engagement import EngagementTracker
 from churnwatch.models.features.plays import PlayTracker
 from churnwatch.models.features.profiles import ProfileTracker
@@ -14,5 +13,4 @@ TRACKERS: tuple[type[Tracker], ...] = (
     ValueTracker,
     ProfileTracker,
     PlayTracker,
-    ContactTracker,
 )

@@ -3,3 +3,7 @@
 After Óskarsdóttir et al., "A Comparative Study of Social Network Classifiers for Predicting Churn in the
 Telecommunication Industry".
 """
+
+from churnwatch.models.network.model import NetworkModel
+
+MODEL = NetworkModel

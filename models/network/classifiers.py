@@ -5,12 +5,13 @@ risk in between: sum w p, sum w (1 - p), sum p and sum (1 - p).
 """
 
 import math
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import numba
 import numpy as np
 
-ClassifierName = Literal["wvrn", "cdrn", "nlb", "spa"]
+from churnwatch.schemas.settings.network import ClassifierName
+
 CLASSIFIERS: tuple[ClassifierName, ...] = get_args(ClassifierName)
 
 LINKS = ("churn_weight", "stay_weight", "churn_count", "stay_count")

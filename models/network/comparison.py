@@ -1,28 +1,24 @@
 """The paper's experiment: score every learner on every view of the call graph, at several cutoffs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 
 import numpy as np
 import polars as pl
-from sklearn.metrics import roc_auc_score
+from scipy.sparse import csr_array
 
+from churnwatch.models.base import Events, Memory
 from churnwatch.models.network.classifiers import CLASSIFIERS
-from churnwatch.models.network.graph import TERMS, WEIGHTINGS, CallGraph, Decay, Standing, View
+from churnwatch.models.network.graph import TERMS, WEIGHTINGS, CallGraph, Standing, View
 from churnwatch.models.network.inference import METHODS, Network, Schedule
 from churnwatch.models.network.learners import Learner
-from churnwatch.models.profit import expected_maximum_profit, h_measure, lift
-
-MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "lift_0.5%": partial(lift, share=0.005),
-    "lift_1%": partial(lift, share=0.01),
-    "lift_10%": partial(lift, share=0.1),
-    "auc": roc_auc_score,
-    "h_measure": h_measure,
-    "profit": lambda churned, scores: expected_maximum_profit(churned, scores).per_customer,
-}
+from churnwatch.models.network.tracker import calls_in
+from churnwatch.models.profit import MEASURES
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.schemas.events import CALLS_RECEIVED
+from churnwatch.schemas.times import NEVER
 
 
 @dataclass(frozen=True)
@@ -34,68 +30,68 @@ class Period:
 
 
 class History:
-    """Past calls and activity under inactivity churn.
+    """Decoded event streams in full, under inactivity churn."""
 
-    `calls` has caller, callee, ts_s and duration_s. `activity` has customer and ts_s, calls made included.
-    """
-
-    def __init__(self, calls: pl.DataFrame, activity: pl.DataFrame, horizon_s: float) -> None:
-        customers = pl.Enum(activity["customer"].unique().sort())
-        self._count = len(customers.categories)
-        self._horizon_s = horizon_s
-        self._activity = activity.with_columns(pl.col("customer").cast(customers).to_physical())
-        self._calls = (
-            calls.with_columns(pl.col("caller", "callee").cast(customers, strict=False).to_physical())
-            .filter(pl.col("caller") != pl.col("callee"))  # Also drops the numbers that are not customers.
-            .sort("ts_s", "caller", "callee", "duration_s")
-        )
-        # Without durations that weighting repeats the count, and would be counted twice by the tests.
-        timed = calls["duration_s"].is_not_null().any()
+    def __init__(self, events: Events, config: Config) -> None:
+        if "calls" not in events:
+            raise ChurnwatchError("there are no calls to build a graph from")
+        self._config, self._calls = config, events["calls"].sort("ts", "key", "other_key")
+        self._activity = pl.concat(frame.filter("active").select("key", "ts") for frame in events.values())
+        # Without durations that weighting repeats the count, and the statistical tests would see it twice.
+        timed = "n:duration_s" in self._calls and self._calls["n:duration_s"].is_not_null().any()
         self.views = [View(*view) for view in product(WEIGHTINGS, TERMS) if timed or view[0] != "duration"]
 
-    def period(self, cutoff_s: float) -> Period:
-        live = self._active(cutoff_s - self._horizon_s, cutoff_s)
-        known = self._active(-np.inf, cutoff_s)
-        standing = Standing(cutoff_s, known & ~live, np.where(known, ~live, np.nan).astype(np.float32))
-        graph = self._graph(cutoff_s)
-        unknown = np.flatnonzero(live)
-        states = standing.states.astype(np.float64)
+    def period(self, cutoff: int) -> Period:
+        memory, horizon = Memory(self._config, as_of=cutoff), self._config.horizon
+        graph, customers = CallGraph(memory), memory.customers
+        customers.add("last", np.int64, NEVER)
+        last = self._activity.filter(pl.col("ts") < cutoff).group_by("key").max().sort("key")
+        rows = customers.intern(last["key"].to_numpy())
+        customers["last"][rows] = last["ts"].to_numpy()
+        self._replay(graph)
+        states = graph.states(customers["last"], risk=0)
+        unknown = np.flatnonzero(states == 0)
+        following = self._activity.filter(pl.col("ts").is_between(cutoff, cutoff + horizon, closed="left"))
         return Period(
-            {view: Network(graph.matrix(view, standing), states, unknown) for view in self.views},
-            churned=~self._active(cutoff_s, cutoff_s + self._horizon_s)[unknown],
+            {
+                view: Network(matrix(graph, view, states), states.astype(float), unknown)
+                for view in self.views
+            },
+            churned=~np.isin(customers.keys[unknown], following["key"].to_numpy()),
         )
 
-    def evaluate(self, cutoffs_s: Sequence[float], schedule: Schedule) -> pl.DataFrame:
+    def evaluate(self, cutoffs: Sequence[int], schedule: Schedule) -> pl.DataFrame:
         """Each learner's measures on each view, averaged over the cutoffs that have both outcomes."""
-        rows = [row for cutoff_s in cutoffs_s for row in self._measure(cutoff_s, schedule)]
+        rows = [row for cutoff in cutoffs for row in self._measure(cutoff, schedule)]
         if not rows:
-            raise ValueError(
-                "No cutoff is followed by both churners and stayers: try other cutoffs or horizon"
-            )
+            raise ChurnwatchError("no cutoff is followed by both churners and stayers; try a shorter horizon")
         return pl.DataFrame(rows).group_by(pl.exclude(*MEASURES), maintain_order=True).mean()
 
-    def _measure(self, cutoff_s: float, schedule: Schedule) -> Iterator[dict[str, str | float]]:
-        now = self.period(cutoff_s)
+    def _measure(self, cutoff: int, schedule: Schedule) -> Iterator[dict[str, str | float]]:
+        now = self.period(cutoff)
         if now.churned.all() or not now.churned.any():
             return
-        # The latest period whose outcomes are known at the cutoff.
-        earlier = self.period(cutoff_s - self._horizon_s)
+        earlier = self.period(cutoff - self._config.horizon)  # the latest whose outcomes are known
         for view, name in product(self.views, CLASSIFIERS):
             fitted = Learner(name).pretrain(earlier.networks[view], earlier.churned)
             for learner in (Learner(name, method) for method in METHODS):
                 scores = learner.score(now.networks[view], fitted, schedule)
-                measures = {measure: float(judge(now.churned, scores)) for measure, judge in MEASURES.items()}
+                measures = {measure: judge(now.churned, scores) for measure, judge in MEASURES.items()}
                 yield {**vars(view), **learner._asdict(), **measures}
 
-    def _active(self, start_s: float, end_s: float) -> np.ndarray:
-        during = self._activity.filter(pl.col("ts_s").is_between(start_s, end_s, closed="left"))
-        return np.bincount(during["customer"].to_numpy(), minlength=self._count) > 0
+    def _replay(self, graph: CallGraph) -> None:
+        made = self._calls.filter(pl.col("ts") < graph.memory.as_of)
+        ends = {"calls": made, CALLS_RECEIVED: made.rename({"key": "other_key", "other_key": "key"})}
+        for stream, frame in ends.items():
+            ends[stream] = frame.with_columns(row=graph.memory.customers.intern(frame["key"].to_numpy()))
+        if calls := calls_in(ends):
+            graph.add(calls)
 
-    def _graph(self, cutoff_s: float) -> CallGraph:
-        calls = self._calls.filter(pl.col("ts_s") < cutoff_s)
-        caller, callee, ts_s = (calls[name].to_numpy() for name in ("caller", "callee", "ts_s"))
-        duration_s = calls["duration_s"].cast(pl.Float64).to_numpy()
-        graph = CallGraph(Decay(churn_delay_s=self._horizon_s))
-        graph.add(caller, callee, ts_s, duration_s, made=np.ones(len(calls), bool))
-        graph.add(callee, caller, ts_s, duration_s, made=np.zeros(len(calls), bool))
-        return graph
+
+def matrix(graph: CallGraph, view: View, states: np.ndarray) -> csr_array:
+    """A graph that holds both ends of every edge, with rows and columns by customer."""
+    rows = graph.memory.customers.find(graph.contacts.keys)
+    weights = graph.weights(view, Standing(states == 1, states[rows]))
+    seen = weights > 0
+    ends = graph.ties["customer"][seen], rows[graph.ties["contact"][seen]]
+    return csr_array((weights[seen].astype(np.float64), ends), shape=(len(states), len(states)))

@@ -1,55 +1,46 @@
-"""The call graph, kept call by call as half-edges: (own customer's row, contact's row) in columns.
+"""The call graph, kept call by call as ties: (own customer's row, contact's row) in columns.
 
-Decay is lazy. A call is stored with a weight that grows with its time, and a reader divides by the growth of
-the present, so no pass ever ages the edges. The unit of growth only changes by powers of two, which is exact:
-results do not depend on batch sizes or on which shard holds an edge.
+An edge is two ties, one held by each end. Decay is lazy: a call is stored with a weight that grows with its
+time, and a reader divides by the growth of the present, so no pass ages the ties. The unit of growth changes
+only by powers of two, which is exact, so results do not depend on batches or on which shard holds a tie.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import NamedTuple, get_args
 
 import numba
 import numpy as np
-from scipy.sparse import csr_array
 
-Weighting = Literal["count", "duration", "binary"]
-Term = Literal["short", "long"]
+from churnwatch.models.base import Memory
+from churnwatch.models.features.plays import HISTORY
+from churnwatch.models.keys import NO_KEY, mix
+from churnwatch.schemas.settings.network import Term, Weighting
+
 WEIGHTINGS: tuple[Weighting, ...] = get_args(Weighting)
 TERMS: tuple[Term, ...] = get_args(Term)
 
-DAY_S = 86_400
-SHORTEST_CALL_S = 4
-LONGEST_CALL_S = 4 * 3600
-MESSAGE_S = 60
-"""What a call without a duration weighs."""
-FADED = 1 / 8
-"""The decayed number of calls at which an edge leaves a view: one call, three half-lives later."""
-
+_SHORTEST_CALL_S = 4
+_LONGEST_CALL_S = 4 * 3600
+_MESSAGE_S = 60  # what a call without a duration weighs
+_HALF_LIVES_IN_VIEW = 3  # for a tie with one call
 _MADE, _RECEIVED = 1, 2
 _MOST_DOUBLINGS = 32
 _BLOCK = 2048
 _Reading = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, tuple, np.ndarray, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Decay:
-    """Half-lives, chosen so that one call stays in view for the paper's one month and three months."""
+class Calls(NamedTuple):
+    """Calls as one of their ends sees them."""
 
-    short_s: float = 10 * DAY_S
-    long_s: float = 30 * DAY_S
-    churn_delay_s: float = 14 * DAY_S
-    """How long after their last call a churner is known. Their edges stay in view that much longer."""
+    row: np.ndarray  # in the customers table
+    other_key: np.ndarray
+    ts: np.ndarray
+    duration_s: np.ndarray  # NaN for a message
+    made: np.ndarray
 
-    def __post_init__(self) -> None:
-        if not 0 < self.short_s <= self.long_s:
-            raise ValueError(f"Half-lives must be above 0, and the short one no longer than the long: {self}")
-
-    def half_life_s(self, term: Term) -> float:
-        return self.short_s if term == "short" else self.long_s
-
-    def faded_for_churner(self, term: Term) -> float:
-        return FADED * 2 ** -min(self.churn_delay_s / self.half_life_s(term), _MOST_DOUBLINGS)
+    def take(self, which: np.ndarray) -> "Calls":
+        return Calls(*(column[which] for column in self))
 
 
 @dataclass(frozen=True)
@@ -58,182 +49,113 @@ class View:
     term: Term = "long"
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """What a reading of the graph depends on besides the calls."""
 
-    now_s: float
-    churned: np.ndarray
-    """By own customer's row."""
-    states: np.ndarray
-    """By contact's row, in float32: 1 for a churner, a risk below 1, or NaN for one who casts no vote."""
+    churned: np.ndarray  # by own customer's row
+    states: np.ndarray  # float32 by contact's row: 1 for a churner, a risk below 1, or NaN for no vote
 
 
 class CallGraph:
-    def __init__(self, decay: Decay) -> None:
-        self.decay = decay
-        self.size = 0
-        self._columns: dict[str, np.ndarray] = {
-            "owner": np.empty(0, np.int32),
-            "contact": np.empty(0, np.int32),
-            "directions": np.empty(0, np.uint8),
-            **{f"{term}_{unit}": np.empty(0, np.float32) for term in TERMS for unit in ("calls", "minutes")},
-        }
-        self._doublings = dict.fromkeys(TERMS, 0)
-        self._reindex(0)
+    """Read as at `memory.as_of`."""
 
-    def __getitem__(self, column: str) -> np.ndarray:
-        return self._columns[column][: self.size]
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.contacts, self.ties = memory.table("contacts"), memory.table("ties")
+        self.ties.add_reference("customer", memory.customers)
+        self.ties.add_reference("contact", self.contacts)
+        self.ties.add("directions", np.uint8)
+        for term in TERMS:
+            self.ties.add(f"{term}_calls", np.float32)
+            self.ties.add(f"{term}_minutes", np.float32)
+        settings = memory.config.network
+        self._half_lives = {"short": settings.short_half_life, "long": settings.long_half_life}
+        self.doublings = dict.fromkeys(TERMS, 0)  # the unit of each term's columns
 
-    def add(
-        self,
-        owner: np.ndarray,
-        contact: np.ndarray,
-        ts_s: np.ndarray,
-        duration_s: np.ndarray,
-        made: np.ndarray,
-    ) -> None:
-        """Apply one end of each call. `duration_s` is NaN for a message; `made` says the owner called."""
-        duration_s = np.minimum(np.nan_to_num(duration_s, nan=MESSAGE_S), LONGEST_CALL_S)
-        real = duration_s >= SHORTEST_CALL_S
+    def add(self, calls: Calls) -> None:
+        seconds = np.minimum(np.nan_to_num(calls.duration_s, nan=_MESSAGE_S), _LONGEST_CALL_S)
+        own = self.memory.customers.keys[calls.row]
+        real = (seconds >= _SHORTEST_CALL_S) & (calls.other_key != NO_KEY) & (calls.other_key != own)
         if not real.any():
             return
-        edges = self._find_or_add(owner[real].astype(np.int32), contact[real].astype(np.int32))
-        directions = np.where(made[real], _MADE, _RECEIVED).astype(np.uint8)
+        calls, ties = calls.take(real), self.ties
+        rows = ties.intern(mix(own[real], calls.other_key))
+        ties["customer"][rows], ties["contact"][rows] = calls.row, self.contacts.intern(calls.other_key)
+        directions = np.where(calls.made, _MADE, _RECEIVED).astype(np.uint8)
+        minutes = seconds[real].astype(np.float64) / 60
         for term in TERMS:
-            growth = self._growth(term, ts_s[real])
-            columns = self[f"{term}_calls"], self[f"{term}_minutes"], self["directions"]
-            _record(*columns, edges, growth, duration_s[real] / 60, directions)
+            columns = ties[f"{term}_calls"], ties[f"{term}_minutes"], ties["directions"]
+            _record(*columns, rows, self._growth(term, calls.ts), minutes, directions)
+
+    def states(self, last: np.ndarray, risk: np.ndarray | float) -> np.ndarray:
+        """What customers are to their contacts, given the time of their last activity or their expiry.
+
+        A churner counts for as long as one call stays in the long view, and is then no longer a customer.
+        """
+        config = self.memory.config
+        remembered = min(config.horizon + _HALF_LIVES_IN_VIEW * self._half_lives["long"], HISTORY)
+        states = np.where(last < self.memory.as_of - config.horizon, 1, risk).astype(np.float32)
+        states[last < self.memory.as_of - remembered] = np.nan
+        return states
 
     def links(self, view: View, standing: Standing, shares: np.ndarray | None = None) -> np.ndarray:
         """Each own customer's four link sums. `shares` scales the weights, by contact's row."""
         return _sum_links(*self._reading(view, standing), shares)
 
     def weights(self, view: View, standing: Standing) -> np.ndarray:
-        """Each half-edge's weight now, and 0 for one that is out of view."""
-        return _edge_weights(*self._reading(view, standing))
+        """Each tie's weight, and 0 for one that is out of view."""
+        return _tie_weights(*self._reading(view, standing))
 
-    def matrix(self, view: View, standing: Standing) -> csr_array:
-        weights = self.weights(view, standing)
-        seen = weights > 0
-        return csr_array(
-            (weights[seen].astype(np.float64), (self["owner"][seen], self["contact"][seen])),
-            shape=(len(standing.churned), len(standing.states)),
-        )
+    def directions(self, term: Term, standing: Standing) -> np.ndarray:
+        """How many contacts in view each own customer has only called, only been called by, and both."""
+        seen = self.weights(View("binary", term), standing)
+        return _count_directions(self.ties["customer"], self.ties["directions"], seen, len(standing.churned))
 
-    def mutual(self) -> np.ndarray:
-        """The half-edges on which calls have gone both ways."""
-        return self["directions"] == _MADE | _RECEIVED
+    def prune(self) -> None:
+        """Drop the ties that no view would show even for a churner, and put each customer's together.
 
-    def prune(self, now_s: float) -> None:
-        """Drop the edges that no view would show even for a churner."""
-        self.keep(self["long_calls"] >= self.decay.faded_for_churner("long") * self._unit("long", now_s))
-
-    def keep(self, kept: np.ndarray) -> None:
-        """Drop other half-edges, and put each customer's together so that a sweep writes in order.
-
-        A customer's half-edges stay in the order of their first calls, and so their sums round the same way.
+        A sweep then writes in order. A customer's own ties keep their order, so their sums round as before.
         """
-        order = _group_by_owner(self["owner"], kept)
-        for name in self._columns:
-            self._columns[name] = self[name][order]
-        self.size = len(order)
-        self._reindex(self.size)
+        kept = self.ties["long_calls"] >= np.float32(self._faded("long")[1] * self._unit("long"))
+        self.ties.arrange(_group_by_customer(self.ties["customer"], kept, self.memory.customers.size))
+        self.contacts.keep(np.bincount(self.ties["contact"], minlength=self.contacts.size) > 0)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {name: self[name] for name in self._columns} | {
-            "doublings": np.array(list(self._doublings.values()))
-        }
+    def _faded(self, term: Term) -> tuple[float, float]:
+        """The decayed calls below which a tie is out of view, and the same if either end has churned.
 
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self._columns = {name: arrays[name].copy() for name in self._columns}
-        self._doublings = dict(zip(TERMS, arrays["doublings"].tolist(), strict=True))
-        self.size = len(arrays["owner"])
-        self._reindex(self.size)
+        Churn is known only a horizon after the fact, so a churner's ties stay in view that much longer.
+        """
+        delay = min(self.memory.config.horizon / self._half_lives[term], _MOST_DOUBLINGS)
+        return 2.0**-_HALF_LIVES_IN_VIEW, 2 ** -(_HALF_LIVES_IN_VIEW + delay)
 
-    def _growth(self, term: Term, ts_s: np.ndarray) -> np.ndarray:
+    def _growth(self, term: Term, times: np.ndarray) -> np.ndarray:
         """What one call at each time adds to a stored count. Changes the unit before it could overflow."""
-        whole, part = np.divmod(ts_s / self.decay.half_life_s(term), 1)
-        behind = int(whole.max()) - self._doublings[term]
+        half_life = self._half_lives[term]
+        behind = int(times.max()) // half_life - self.doublings[term]
         if behind > _MOST_DOUBLINGS:
-            for column in (self[f"{term}_calls"], self[f"{term}_minutes"]):
+            for column in (self.ties[f"{term}_calls"], self.ties[f"{term}_minutes"]):
                 np.ldexp(column, -behind, out=column)
-            self._doublings[term] += behind
-        return _powers_of_two(whole.astype(np.int64) - self._doublings[term], part)
+            self.doublings[term] += behind
+        return _doubled(times, half_life, self.doublings[term])
 
-    def _unit(self, term: Term, now_s: float) -> float:
-        return float(self._growth(term, np.array([now_s]))[0])
+    def _unit(self, term: Term) -> float:
+        return float(self._growth(term, np.array([self.memory.as_of]))[0])
 
     def _reading(self, view: View, standing: Standing) -> _Reading:
-        unit = self._unit(view.term, standing.now_s)
-        calls = self[f"{view.term}_calls"]
-        amounts = self[f"{view.term}_minutes"] if view.weighting == "duration" else calls
+        ties, unit = self.ties, self._unit(view.term)
+        calls = ties[f"{view.term}_calls"]
+        amounts = ties[f"{view.term}_minutes"] if view.weighting == "duration" else calls
         scale, constant = (0, 1) if view.weighting == "binary" else (1 / unit, 0)
-        rule = np.array([scale, constant, FADED * unit, self.decay.faded_for_churner(view.term) * unit], "f4")
-        return self["owner"], self["contact"], calls, amounts, tuple(rule), standing.churned, standing.states
-
-    def _find_or_add(self, owner: np.ndarray, contact: np.ndarray) -> np.ndarray:
-        most = self.size + len(owner)
-        if most > len(self._columns["owner"]):
-            for name, column in self._columns.items():
-                self._columns[name] = np.zeros(most + most // 4, column.dtype)
-                self._columns[name][: self.size] = column[: self.size]
-        if most > 0.75 * len(self._slots):
-            self._reindex(most)
-        edges, self.size = _find_or_add(
-            self._slots, self._columns["owner"], self._columns["contact"], self.size, owner, contact
-        )
-        return edges
-
-    def _reindex(self, room: int) -> None:
-        self._slots = np.full(1 << (3 * room // 2).bit_length(), -1, np.int32)
-        _index(self._slots, self["owner"], self["contact"])
-
-
-@numba.njit(cache=True, inline="always")
-def _first_slot(owner: int, contact: int, slots: int) -> int:
-    mixed = (np.int64(owner) << 32 | np.int64(contact)) * -0x61C8864680B583EB
-    return ((mixed ^ mixed >> 32) * -0x61C8864680B583EB >> 32) & (slots - 1)  # type: ignore[return-value]
+        rule = np.array([scale, constant, *(faded * unit for faded in self._faded(view.term))], np.float32)
+        return ties["customer"], ties["contact"], calls, amounts, tuple(rule), *standing
 
 
 @numba.njit(cache=True)
-def _index(slots: np.ndarray, owners: np.ndarray, contacts: np.ndarray) -> None:
-    for edge in range(len(owners)):
-        slot = _first_slot(owners[edge], contacts[edge], len(slots))
-        while slots[slot] >= 0:
-            slot = (slot + 1) & (len(slots) - 1)
-        slots[slot] = edge
-
-
-@numba.njit(cache=True)
-def _find_or_add(
-    slots: np.ndarray,
-    owners: np.ndarray,
-    contacts: np.ndarray,
-    size: int,
-    owner: np.ndarray,
-    contact: np.ndarray,
-) -> tuple[np.ndarray, int]:
-    edges = np.empty(len(owner), np.int32)
-    for call in range(len(owner)):
-        slot = _first_slot(owner[call], contact[call], len(slots))
-        while slots[slot] >= 0:
-            if owners[slots[slot]] == owner[call] and contacts[slots[slot]] == contact[call]:
-                break
-            slot = (slot + 1) & (len(slots) - 1)
-        if slots[slot] < 0:
-            slots[slot], owners[size], contacts[size] = size, owner[call], contact[call]
-            size += 1
-        edges[call] = slots[slot]
-    return edges, size
-
-
-@numba.njit(cache=True)
-def _powers_of_two(whole: np.ndarray, part: np.ndarray) -> np.ndarray:
-    powers = np.empty(len(whole))
-    for index in range(len(whole)):
-        powers[index] = math.ldexp(2.0 ** part[index], whole[index])
-    return powers
+def _doubled(times: np.ndarray, half_life: int, doublings: int) -> np.ndarray:
+    growth = np.empty(len(times))
+    for at, time in enumerate(times):
+        growth[at] = math.ldexp(2.0 ** (time % half_life / half_life), time // half_life - doublings)
+    return growth
 
 
 @numba.njit(cache=True)
@@ -241,29 +163,29 @@ def _record(
     calls: np.ndarray,
     minutes: np.ndarray,
     directions: np.ndarray,
-    edges: np.ndarray,
+    ties: np.ndarray,
     growth: np.ndarray,
     length: np.ndarray,
     direction: np.ndarray,
 ) -> None:
-    for call, edge in enumerate(edges):
-        calls[edge] += growth[call]
-        minutes[edge] += growth[call] * length[call]
-        directions[edge] |= direction[call]
+    for call, tie in enumerate(ties):
+        calls[tie] += growth[call]
+        minutes[tie] += growth[call] * length[call]
+        directions[tie] |= direction[call]
 
 
 @numba.njit(cache=True)
-def _group_by_owner(owners: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """A stable counting sort of the kept half-edges."""
-    places = np.zeros(owners.max() + 2 if len(owners) else 1, np.int64)
-    for edge in range(len(owners)):
-        places[owners[edge] + 1] += kept[edge]
+def _group_by_customer(owners: np.ndarray, kept: np.ndarray, customers: int) -> np.ndarray:
+    """A stable counting sort of the kept ties."""
+    places = np.zeros(customers + 1, np.int64)
+    for tie in range(len(owners)):
+        places[owners[tie] + 1] += kept[tie]
     places = np.cumsum(places)
     order = np.empty(places[-1], np.int32)
-    for edge in range(len(owners)):
-        if kept[edge]:
-            order[places[owners[edge]]] = edge
-            places[owners[edge]] += 1
+    for tie in range(len(owners)):
+        if kept[tie]:
+            order[places[owners[tie]]] = tie
+            places[owners[tie]] += 1
     return order
 
 
@@ -275,7 +197,7 @@ def _weight(calls: float, amount: float, rule: tuple, churned: bool, state: floa
 
 
 @numba.njit(cache=True)
-def _edge_weights(
+def _tie_weights(
     owners: np.ndarray,
     contacts: np.ndarray,
     calls: np.ndarray,
@@ -285,10 +207,8 @@ def _edge_weights(
     states: np.ndarray,
 ) -> np.ndarray:
     weights = np.empty(len(owners), np.float32)
-    for edge in range(len(owners)):
-        weights[edge] = _weight(
-            calls[edge], amounts[edge], rule, churned[owners[edge]], states[contacts[edge]]
-        )
+    for tie in range(len(owners)):
+        weights[tie] = _weight(calls[tie], amounts[tie], rule, churned[owners[tie]], states[contacts[tie]])
     return weights
 
 
@@ -311,14 +231,24 @@ def _sum_links(
         for offset in range(block):
             fetched[offset] = states[np.uint32(contacts[np.uint64(start) + offset])]
         for offset in range(block):
-            edge = np.uint64(start) + offset
-            owner, state = np.uint32(owners[edge]), fetched[offset]
-            weight = _weight(calls[edge], amounts[edge], rule, churned[owner], state)
+            tie = np.uint64(start) + offset
+            owner, state = np.uint32(owners[tie]), fetched[offset]
+            weight = _weight(calls[tie], amounts[tie], rule, churned[owner], state)
             churn, stay = (state, np.float32(1) - state) if weight > 0 else (np.float32(0), np.float32(0))
             if shares is not None:
-                weight *= shares[contacts[edge]]
+                weight *= shares[contacts[tie]]
             links[owner, 0] += weight * churn
             links[owner, 1] += weight * stay
             links[owner, 2] += churn
             links[owner, 3] += stay
     return links
+
+
+@numba.njit(cache=True)
+def _count_directions(
+    owners: np.ndarray, directions: np.ndarray, seen: np.ndarray, customers: int
+) -> np.ndarray:
+    counts = np.zeros((customers, 3), np.float32)
+    for tie in range(len(owners)):
+        counts[owners[tie], directions[tie] - 1] += seen[tie]
+    return counts

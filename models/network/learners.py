@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from churnwatch.models.network.classifiers import CLASSIFIERS, Classifier, ClassifierName, pretrain
+from churnwatch.models.network.classifiers import CLASSIFIERS, Classifier, pretrain
 from churnwatch.models.network.inference import METHODS, Network, Schedule, infer
+from churnwatch.schemas.settings.network import ClassifierName
 
 
 class Learner(NamedTuple):
