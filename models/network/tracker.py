@@ -22,7 +22,7 @@ _SUMS = np.dtype([*((name, "f4", 4) for name in (*TERMS, "churners", "model")), 
 def calls_in(events: Events) -> Calls | None:
     """Both ends' calls in order of time, so that the two ties of an edge add up alike."""
     ends = [
-        Calls(
+        (
             *(frame[name].to_numpy() for name in ("row", "other_key", "ts")),
             frame["n:duration_s"].to_numpy() if "n:duration_s" in frame else np.full(frame.height, np.nan),
             np.full(frame.height, stream == "calls"),

@@ -19,7 +19,7 @@ class NetworkSettings(Section):
     # One call stays in view for three half-lives: the paper's month and three months.
     short_half_life: Duration = 10 * DAY
     long_half_life: Duration = 30 * DAY
-    hub_contacts: int = Field(1000, ge=1)  # a number with more contacts than this influences nobody
+    hub_contacts: int = Field(default=1000, ge=1)  # a number with more contacts than this influences nobody
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

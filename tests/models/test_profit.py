@@ -41,14 +41,14 @@ def test_reference_values(labels, scores, expected):
 
 
 @pytest.mark.filterwarnings("ignore:::hmeasure")
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(rankings, st.sampled_from([None, 0.2, 1.0, 3.0]))
 def test_h_measure_matches_the_hmeasure_package(ranking, severity_ratio):
     expected = h_score(*ranking, severity_ratio=severity_ratio)
     assert h_measure(*ranking, severity_ratio) == pytest.approx(expected, abs=1e-7)
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(max_examples=30)
 @given(rankings, st.sampled_from([Campaign(), Campaign(50, 20, 3, (2, 3)), Campaign(30, 0, 0, (2, 2))]))
 def test_profit_is_the_integral_of_the_best_threshold(ranking, campaign):
     labels, scores = ranking

@@ -5,45 +5,46 @@ from click.testing import CliRunner
 
 from benchmarks.network_learners import main
 from churnwatch.models.network.comparison import History
-from churnwatch.models.network.graph import DAY_S, View
+from churnwatch.models.network.graph import View
+from churnwatch.schemas.config import Config
+from tests.engine import decode, moment, ts
 
 
 def random_calls():
     random = np.random.default_rng(0)
-    caller, callee = random.integers(0, 60, (2, 900))
-    ts_s = (random.random(900) * random.uniform(20, 100, 60)[caller] * DAY_S).astype(int)
-    columns = {"caller": caller.astype(str), "callee": callee.astype(str), "ts_s": ts_s}
-    return pl.DataFrame(columns | {"duration_s": random.exponential(60, 900)}).filter(ts_s < 70 * DAY_S)
+    lifetimes = random.uniform(20, 100, 60)
+    return [
+        {"caller": f"c{caller}", "callee": f"c{callee}", "ts": ts(day), "duration_s": random.exponential(60)}
+        for caller, callee in random.integers(0, 60, (900, 2))
+        if (day := round(random.uniform(0, lifetimes[caller]), 2)) < 70
+    ]
 
 
 def history_of(calls):
-    return History(calls, calls.select("ts_s", customer="caller"), 10 * DAY_S)
+    return History({"calls": decode("calls", calls)["calls"]}, Config.checked({"horizon": "10d"}))
 
 
 def test_a_period_holds_past_churners_fixed_and_leaves_out_other_numbers():
     rows = [("a", "b", 1), ("b", "c", 15), ("c", "shop", 16), ("c", "c", 17), ("c", "d", 18), ("d", "c", 21)]
-    rows = [(caller, callee, day * DAY_S, 60.0) for caller, callee, day in [*rows, ("c", "b", 22)]]
-    calls = pl.DataFrame(rows, ["caller", "callee", "ts_s", "duration_s"], orient="row")
-    period = history_of(calls).period(20 * DAY_S)
+    calls = [{"caller": a, "callee": b, "ts": ts(day)} for a, b, day in [*rows, ("c", "b", 22)]]
+    period = history_of(calls).period(moment(20))
     network = period.networks[View("binary")]
-    np.testing.assert_array_equal(network.states, [1, 0, 0, np.nan])
-    assert network.unknown.tolist() == [1, 2]
-    assert network.links().tolist() == [[1, 1, 1, 1], [0, 1, 0, 1]]
-    assert period.churned.tolist() == [True, False]
+    np.testing.assert_array_equal(np.sort(network.states), [0, 0, 1, np.nan, np.nan])
+    outcomes = dict(zip(period.churned.tolist(), network.links().tolist(), strict=True))
+    assert outcomes == {True: [1, 1, 1, 1], False: [0, 1, 0, 1]}
 
 
 def test_the_future_changes_no_network():
-    calls, cutoff_s = random_calls(), 12 * DAY_S
-    whole, past = (
-        history_of(part).period(cutoff_s) for part in (calls, calls.filter(pl.col("ts_s") < cutoff_s))
-    )
+    calls = random_calls()
+    whole = history_of(calls).period(moment(35))
+    past = history_of([call for call in calls if call["ts"] < ts(35)]).period(moment(35))
     for view, network in whole.networks.items():
         assert np.array_equal(network.links(), past.networks[view].links())
 
 
 def test_the_command_ranks_every_learner_on_every_view(tmp_path):
-    random_calls().with_columns(ts=pl.from_epoch("ts_s")).write_parquet(tmp_path / "calls.parquet")
-    result = CliRunner().invoke(main, [str(tmp_path), "--out", str(tmp_path / "out"), "--horizon-days", "10"])
+    pl.DataFrame(random_calls()).write_csv(tmp_path / "calls.csv")
+    result = CliRunner().invoke(main, [str(tmp_path), "--out", str(tmp_path / "out"), "--horizon", "10d"])
     assert result.exit_code == 0, result.output
     results = pl.read_csv(tmp_path / "out" / "results.csv")
     assert results.n_unique(["learner", "weighting", "term"]) == len(results) == 24 * 6
@@ -53,12 +54,11 @@ def test_the_command_ranks_every_learner_on_every_view(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [(None, "has no calls"), ("caller,callee,ts\na,b,2024-01-01T00:00:00Z\n", "No cutoff")],
+    ("stream", "header", "message"),
+    [("plays", "customer,item", "no calls"), ("calls", "caller,callee", "no cutoff")],
 )
-def test_the_command_names_what_is_missing(tmp_path, text, message):
-    if text:
-        (tmp_path / "calls.csv").write_text(text)
+def test_the_command_names_what_is_missing(tmp_path, stream, header, message):
+    (tmp_path / f"{stream}.csv").write_text(f"{header},ts\na,b,{ts(0)}\n")
     result = CliRunner().invoke(main, [str(tmp_path), "--out", str(tmp_path / "out")])
     assert result.exit_code == 1
     assert message in result.output

@@ -6,12 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from churnwatch.models.network.graph import DAY_S, TERMS, WEIGHTINGS, CallGraph, Decay, Standing, View
+from churnwatch.models.base import Memory
+from churnwatch.models.network.comparison import matrix
+from churnwatch.models.network.graph import TERMS, WEIGHTINGS, CallGraph, Calls, Standing, View
 from churnwatch.models.network.inference import Network
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.times import DAY
+from tests.engine import START, moment
 
-START_S = 20_000 * DAY_S
 PEOPLE = 6
+KEYS = np.arange(1, PEOPLE + 1, dtype=np.uint64)
 VIEWS = [View(*view) for view in product(WEIGHTINGS, TERMS)]
+CONFIG = Config()
 
 people = st.integers(0, PEOPLE - 1)
 durations = st.sampled_from([np.nan, -1, 3.9, 4, 90, 39_642_120])
@@ -20,24 +26,26 @@ states = st.lists(st.sampled_from([0, 0.25, 1, np.nan]), min_size=PEOPLE, max_si
 
 
 def add(graph, calls):
-    caller, callee, day, duration_s = np.array(calls, float).reshape(-1, 4).T
-    graph.add(
-        np.column_stack([caller, callee]).ravel(),
-        np.column_stack([callee, caller]).ravel(),
-        np.repeat(START_S + day * DAY_S, 2),
-        np.repeat(duration_s, 2),
-        np.tile([True, False], len(caller)),
-    )
+    table = np.array(calls, float).reshape(-1, 4)
+    ends, days = table[:, :2].astype(int), table[:, 2].astype(int)
+    both = np.repeat(START + days * DAY, 2), np.repeat(table[:, 3], 2), np.tile([True, False], len(table))
+    graph.add(Calls(ends.ravel(), KEYS[ends[:, ::-1].ravel()], *both))
     return graph
 
 
-def graph_of(calls):
-    return add(CallGraph(Decay()), calls)
+def graph_of(calls, today):
+    graph = CallGraph(Memory(CONFIG, as_of=moment(today)))
+    graph.memory.customers.intern(KEYS)
+    return add(graph, calls)
 
 
-def standing(day, states=(0,) * PEOPLE):
+def standing(graph, states=(0,) * PEOPLE):
     states = np.array(states, np.float32)
-    return Standing(START_S + day * DAY_S, states == 1, states)
+    return Standing(states == 1, states[graph.memory.customers.find(graph.contacts.keys)])
+
+
+def every_view(graph, states):
+    return np.array([graph.links(view, standing(graph, states)) for view in VIEWS])
 
 
 def plain_weights(calls, view, today, states):
@@ -45,7 +53,7 @@ def plain_weights(calls, view, today, states):
     counts, minutes, weights = defaultdict(float), defaultdict(float), np.zeros((PEOPLE, PEOPLE))
     for caller, callee, day, duration_s in calls:
         duration_s = 60 if np.isnan(duration_s) else min(duration_s, 14_400)
-        for pair in [(caller, callee), (callee, caller)] * (duration_s >= 4):
+        for pair in [(caller, callee), (callee, caller)] * (duration_s >= 4 and caller != callee):
             counts[pair] += 0.5 ** ((today - day) / half_life)
             minutes[pair] += 0.5 ** ((today - day) / half_life) * duration_s / 60
     for (i, j), count in counts.items():
@@ -55,65 +63,61 @@ def plain_weights(calls, view, today, states):
     return weights
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(max_examples=40)
 @given(calls, states)
 def test_weights_and_links_match_a_plain_loop(calls, states):
-    graph, now = graph_of(calls), standing(120.5, states)
-    for view in VIEWS:
-        matrix = graph.matrix(view, now)
-        assert matrix.toarray() == pytest.approx(plain_weights(calls, view, 120.5, states), rel=1e-5)
-        expected = Network(matrix, now.states.astype(float), np.arange(PEOPLE)).links()
-        assert graph.links(view, now) == pytest.approx(expected, rel=1e-5)
+    graph = graph_of(calls, 120.5)
+    for view, links in zip(VIEWS, every_view(graph, states), strict=True):
+        weights = matrix(graph, view, np.array(states, np.float32))
+        assert weights.toarray() == pytest.approx(plain_weights(calls, view, 120.5, states), rel=1e-5)
+        expected = Network(weights, np.array(states, float), np.arange(PEOPLE)).links()
+        assert links == pytest.approx(expected, rel=1e-5)
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(calls, st.integers(0, 40), st.integers(0, 400))
-def test_batches_regrouping_and_snapshots_change_no_bit(calls, cut, offset):
+@settings(max_examples=40)
+@given(calls, st.integers(0, 400))
+def test_batch_sizes_change_no_bit(calls, offset):
     calls = sorted(
-        [(a, b, 3 * day + offset, seconds) for a, b, day, seconds in calls], key=lambda call: call[2]
+        [(a, b, 3 * day + offset, length) for a, b, day, length in calls], key=lambda call: call[2]
     )
-    first = graph_of(calls[:cut])
-    first.keep(np.ones(first.size, bool))
-    second = CallGraph(Decay())
-    second.restore(first.to_arrays())
-    for call in calls[cut:]:
-        add(second, [call])
-    now = standing(361 + offset, [0, 0.3, 1, 0, 1, 0.7])
-    for view in VIEWS:
-        assert np.array_equal(second.links(view, now), graph_of(calls).links(view, now))
+    whole, one_by_one = graph_of(calls, 361 + offset), graph_of([], 361 + offset)
+    for call in calls:
+        add(one_by_one, [call])
+    states = [0, 0.3, 1, 0, 1, 0.7]
+    assert np.array_equal(every_view(whole, states), every_view(one_by_one, states))
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(max_examples=30)
 @given(calls, states)
-def test_pruning_changes_no_view(calls, states):
-    graph, now = graph_of(calls), standing(150.5, states)
-    before = [graph.links(view, now) for view in VIEWS]
-    graph.prune(now.now_s)
-    assert np.array_equal([graph.links(view, now) for view in VIEWS], before)
+def test_pruning_changes_no_view_and_later_calls_find_their_ties(calls, states):
+    graph = graph_of(calls, 150.5)
+    before, ties = every_view(graph, states), graph.ties.size
+    graph.prune()
+    assert np.array_equal(every_view(graph, states), before)
+    assert add(graph, calls).ties.size == ties
 
 
 def test_a_faded_edge_is_kept_for_a_churner_and_then_dropped():
-    graph = graph_of([(0, 1, 0, 60)])
-    graph.prune(standing(100).now_s)
-    assert graph.links(View("binary"), standing(100, [0, 0]))[0].tolist() == [0, 0, 0, 0]
-    assert graph.links(View("binary"), standing(100, [0, 1]))[0].tolist() == [1, 0, 1, 0]
-    graph.prune(standing(105).now_s)
-    assert graph.size == 0
+    graph = graph_of([(0, 1, 0, 60)], 100)
+    graph.prune()
+    assert graph.links(View("binary"), standing(graph, [0, 0]))[0].tolist() == [0, 0, 0, 0]
+    assert graph.links(View("binary"), standing(graph, [0, 1]))[0].tolist() == [1, 0, 1, 0]
+    graph.memory.as_of = moment(105)
+    graph.prune()
+    assert graph.ties.size == graph.contacts.size == 0
 
 
 def test_decades_of_calls_do_not_overflow():
-    graph = CallGraph(Decay())
+    graph = graph_of([], 14_910)
     for day in range(0, 15_000, 100):
         add(graph, [(0, 1, day, 60)])
-    assert graph.weights(View("count", "short"), standing(14_910)) == pytest.approx(0.5, rel=0.002)
-    assert not graph.links(View(), standing(90_000)).any()
+    assert graph.weights(View("count", "short"), standing(graph)) == pytest.approx(0.5, rel=0.002)
+    graph.memory.as_of = moment(90_000)
+    assert not graph.links(View(), standing(graph)).any()
 
 
-def test_an_edge_is_mutual_once_both_have_called():
-    graph = graph_of([(0, 1, 0, 60), (0, 2, 0, 60), (1, 0, 1, 60), (2, 0, 1, 2)])
-    assert graph["contact"][graph.mutual()].tolist() == [1, 0]
-
-
-def test_half_lives_are_checked():
-    with pytest.raises(ValueError, match="no longer than the long"):
-        Decay(short_s=2, long_s=1)
+def test_contacts_are_counted_by_who_called():
+    graph = graph_of(
+        [(0, 1, 0, 60), (1, 0, 1, 60), (0, 2, 0, 60), (2, 0, 1, 2), (3, 0, 1, 9), (4, 0, 1, 9)], 2
+    )
+    assert graph.directions("long", standing(graph))[0].tolist() == [1, 2, 1]

@@ -134,7 +134,7 @@ def test_cdrn_worked_by_formula():
 
 
 @pytest.mark.parametrize("learner", [each for each in LEARNERS if each.method != "gibbs"], ids=" ".join)
-@settings(derandomize=True, deadline=None, max_examples=12)
+@settings(max_examples=12)
 @given(small_networks(), st.sampled_from([IN_FULL, Schedule(min_spread=0.7)]))
 def test_learner_matches_a_plain_loop(learner, network, schedule):
     for each in (PATH, network):
@@ -143,7 +143,7 @@ def test_learner_matches_a_plain_loop(learner, network, schedule):
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
-@settings(derandomize=True, deadline=None, max_examples=8)
+@settings(max_examples=8)
 @given(small_networks())
 def test_gibbs_matches_the_exact_chain(name, network):
     # A tie to the churner gives the chain one long run, whatever the first labels.
