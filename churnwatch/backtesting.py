@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from churnwatch.output_files import FILE_NAMES, OutputFiles
-from churnwatch.report.figures import measure
+from churnwatch.output_files import FILE_NAMES, OUTCOMES_FILE, OutputFiles
+from churnwatch.report.figures import measure, outcomes
 from churnwatch.report.page import render
 from churnwatch.schemas import times
 from churnwatch.schemas.config import Config
@@ -19,6 +19,8 @@ from churnwatch.streams.intake.files import find_files, read_stream
 from churnwatch.streams.intake.sorting import TimeSorter
 from churnwatch.streams.replay import Replay
 from churnwatch.streams.router import REJECTED, Rows, decode_batch
+
+BUNDLE_FILE = "model.bundle"
 
 Progress = Callable[[str, float], None]  # a stage, and the share of it that is done
 
@@ -71,6 +73,10 @@ def run_backtest(
         metrics = measure(replay, files)
         (Path(draft) / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n")
         (Path(draft) / "report.html").write_text(render(metrics), "utf-8")
+        outcomes(replay, files.start).write_parquet(Path(draft) / OUTCOMES_FILE)
+        (out / BUNDLE_FILE).unlink(missing_ok=True)
+        if bundle := replay.clock.shelf.find(None):
+            (out / BUNDLE_FILE).write_bytes(bundle["packed"])
         for name in FILE_NAMES:
             (Path(draft) / name).replace(out / name)
         progress("Reporting", 1)

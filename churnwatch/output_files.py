@@ -21,7 +21,14 @@ _LINES = {
     "erased": "alerts.jsonl",
     "rejected": "rejected.jsonl",
 }
-FILE_NAMES = (*_TABLES.values(), *dict.fromkeys(_LINES.values()), "metrics.json", "report.html")
+OUTCOMES_FILE = "outcomes.parquet"
+FILE_NAMES = (
+    OUTCOMES_FILE,
+    *_TABLES.values(),
+    *dict.fromkeys(_LINES.values()),
+    "metrics.json",
+    "report.html",
+)
 _BUFFERED_ROWS = 250_000
 _MAX_REJECT_KINDS = 200
 

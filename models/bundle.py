@@ -15,7 +15,7 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import FormatError
 from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved, pack, unpack
-from churnwatch.schemas.times import to_datetime
+from churnwatch.schemas.times import iso, to_datetime
 
 _MAX_REASONS = 3
 
@@ -89,6 +89,34 @@ def pack_bundle(panels: dict[Level, Panel], curve: HazardCurve, as_of: int, conf
     }
     digest = hashlib.blake2s(pack("bundle", content), digest_size=4).hexdigest()
     return pack("bundle", content | {"version": f"{to_datetime(as_of):%Y%m%dT%H%M}-{digest}"})
+
+
+def check_bundle(packed: bytes, config: Config) -> str:
+    """Open a bundle from outside and try it, before any shard does. Returns its version."""
+    try:
+        bundle = open_bundle(packed, config)
+        bundle_summary(packed)
+        for panel in bundle.panels.values():
+            if panel.models:
+                panel.blend.combine({BASELINE: panel.models[BASELINE].predict(Batch({}, 1))})
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise FormatError(f"this bundle is damaged: {type(error).__name__} {error}") from None
+    return bundle.version
+
+
+def bundle_summary(packed: bytes) -> Saved:
+    saved = unpack("bundle", packed)
+    weights = {
+        level: {name: panel["blend"]["weights"].get(name, 0.0) for name in panel["models"]}
+        for level, panel in saved["panels"].items()
+        if panel["models"]
+    }
+    return {
+        "version": saved["version"],
+        "trained_at": iso(saved["as_of"]),
+        "bytes": len(packed),
+        "weights": weights,
+    }
 
 
 def open_bundle(packed: bytes | None, config: Config) -> Bundle:

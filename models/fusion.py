@@ -9,9 +9,12 @@ from churnwatch.models.linear import logit, sigmoid
 from churnwatch.models.registry import BASELINE
 from churnwatch.schemas.packing import Saved
 
-_BATCH = 200
-_RATE = 0.05  # for the weights of the other models
-_CALIBRATION_SCALE = 0.15  # shrinks the inputs for slope and level, which should move far more slowly
+_BATCH = 2_000
+_MEMORY = 40_000  # examples; older ones count e times less
+_INDEPENDENT_SHARE = 0.15  # the same customer is sampled again and again, with the same outcome
+_PRIOR_SPREAD = {"slope": 0.06, "level": 0.08}
+_MODEL_PRIOR_SPREAD = 0.4
+_DRIFT_BATCH = 500
 
 
 @dataclass(frozen=True)
@@ -28,40 +31,86 @@ class Blend:
         return sigmoid(total)
 
 
+@dataclass
 class Fusion:
-    """Stacking and calibration in one River logistic regression.
+    """Stacking and calibration in one online logistic regression, which starts as the baseline alone.
 
-    Its inputs are the baseline's log-odds and each other model's departure from them, which are far less
-    correlated than the scores themselves. It starts as the baseline alone.
+    Its inputs are the baseline's log-odds, a constant, and each other model's departure from the baseline.
+    They are whitened by the information so far, which makes River's gradient step a Newton step: large
+    while little is known, and in no need of a learning rate.
     """
 
-    def __init__(self, saved: Saved | None = None) -> None:
-        start = {"slope": 1 / _CALIBRATION_SCALE, "level": 0.0}
-        self.weights: dict[str, float] = saved["weights"] if saved else start
+    names: list[str] = field(default_factory=lambda: ["slope", "level"])
+    weights: np.ndarray = field(default_factory=lambda: np.array([1.0, 0.0]))
+    information: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))
+    errors: list[float] = field(default_factory=list)  # of the published score, since the last fit
+
+    @classmethod
+    def starting_at(cls, blend: Blend) -> "Fusion":
+        others = {name: weight for name, weight in blend.weights.items() if name != BASELINE}
+        weights = np.array([sum(blend.weights.values()), blend.intercept, *others.values()])
+        return cls(["slope", "level", *others], weights, np.zeros((len(weights), len(weights))))
 
     def learn(self, matured: pl.DataFrame) -> None:
-        """Take one pass over newly labelled examples."""
+        for column in sorted(matured.select(pl.selectors.starts_with("score_")).columns):
+            name = column.removeprefix("score_")
+            if name not in (BASELINE, *self.names) and matured[column].null_count() < matured.height:
+                self.names, self.weights = [*self.names, name], np.r_[self.weights, 0.0]
+                self.information = np.pad(self.information, (0, 1))
+        baseline = logit(matured[f"score_{BASELINE}"].to_numpy())
+        scores = (
+            matured.get_column(f"score_{name}", default=matured[f"score_{BASELINE}"])
+            for name in self.names[2:]
+        )
+        departures = (np.nan_to_num(logit(score.to_numpy()) - baseline) for score in scores)
+        inputs, label = (
+            np.column_stack([baseline, np.ones(len(baseline)), *departures]),
+            matured["label"].to_numpy(),
+        )
+        for start in range(0, len(label), _BATCH):
+            self._step(inputs[start : start + _BATCH], label[start : start + _BATCH])
+        errors = (label - matured["probability"].to_numpy()) ** 2
+        self.errors += [
+            float(part.mean()) for part in np.array_split(errors, max(len(errors) // _DRIFT_BATCH, 1))
+        ]
+
+    def _step(self, inputs: np.ndarray, label: np.ndarray) -> None:
         from river import linear_model, optim
 
-        baseline = logit(matured[f"score_{BASELINE}"].to_numpy())
-        inputs = {"slope": baseline * _CALIBRATION_SCALE, "level": np.full(len(baseline), _CALIBRATION_SCALE)}
-        for column in sorted(matured.select(pl.selectors.starts_with("score_")).columns):
-            if column != f"score_{BASELINE}" and matured[column].null_count() < matured.height:
-                departure = np.nan_to_num(logit(matured[column].to_numpy()) - baseline)
-                inputs[column.removeprefix("score_")] = np.clip(departure, -3, 3)
-        learner = linear_model.LogisticRegression(optim.SGD(_RATE * 4), intercept_lr=0.0)
-        for name, weight in self.weights.items():
+        probability, fading = sigmoid(inputs @ self.weights), np.exp(-len(label) / _MEMORY)
+        curvature = (inputs.T * (probability * (1 - probability) + 1e-3)) @ inputs
+        self.information = fading * self.information + _INDEPENDENT_SHARE * curvature
+        prior = np.array([_PRIOR_SPREAD.get(name, _MODEL_PRIOR_SPREAD) for name in self.names]) ** -2.0
+        root = np.linalg.cholesky(self.information + np.diag(prior))
+        learner = linear_model.LogisticRegression(
+            optim.SGD(_INDEPENDENT_SHARE * len(label)), intercept_lr=0.0
+        )
+        for name, weight in zip(self.names, root.T @ self.weights, strict=True):
             learner._weights[name] = weight  # River has no public way to resume from saved weights
-        frame, label = pl.DataFrame(inputs), matured["label"].cast(pl.Boolean)
-        for start in range(0, matured.height, _BATCH):
-            size = min(_BATCH, matured.height - start)
-            learner.learn_many(frame[start : start + size], label[start : start + size], size / _BATCH)
-        self.weights = {str(name): float(weight) for name, weight in sorted(learner.weights.items())}
+        whitened = pl.DataFrame(np.linalg.solve(root, inputs.T), self.names, orient="col")
+        learner.learn_many(whitened, pl.Series(label > 0))
+        learned = np.linalg.solve(root.T, [learner.weights[name] for name in self.names])
+        # What fades is replaced by the prior, so evidence has to be renewed to keep its hold.
+        pull = (1 - fading) * prior * (self.weights - np.eye(len(prior))[0])
+        self.weights = learned - np.linalg.solve(root @ root.T, pull)
+        self.weights[2:] = np.maximum(self.weights[2:], 0)
+
+    def has_drifted(self) -> bool:
+        """Whether the squared error has risen for good since the last fit (Page-Hinkley)."""
+        from river import drift
+
+        usual, detector = np.mean(self.errors[:5] or 1.0) + 1e-4, drift.PageHinkley(5, 0.1, 2.0, mode="up")
+        for error in self.errors:
+            detector.update(error / usual)
+            if detector.drift_detected:
+                return True
+        return False
 
     def blend(self) -> Blend:
-        others = {name: max(w, 0.0) for name, w in self.weights.items() if name not in ("slope", "level")}
-        baseline = self.weights["slope"] * _CALIBRATION_SCALE - sum(others.values())
-        return Blend({BASELINE: baseline} | others, self.weights["level"] * _CALIBRATION_SCALE)
+        others = dict(zip(self.names[2:], self.weights[2:].tolist(), strict=True))
+        return Blend(
+            {BASELINE: float(self.weights[0]) - sum(others.values())} | others, float(self.weights[1])
+        )
 
     def save(self) -> Saved:
-        return {"weights": self.weights}
+        return vars(self)

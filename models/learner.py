@@ -1,32 +1,44 @@
 """When and how the models of one level are refitted."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from churnwatch.models.base import Level
+from churnwatch.models.base import Level, Model
 from churnwatch.models.bundle import Panel
 from churnwatch.models.examples import Examples
 from churnwatch.models.fusion import Fusion
-from churnwatch.models.metrics import auc
+from churnwatch.models.metrics import auc, calibration, calibration_error
 from churnwatch.models.registry import BASELINE, chosen_models
 from churnwatch.models.sample import Outages, Sample
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
 
-_REFIT_SHARE = 0.3  # of the sample that must be new since the last fit
+# Shares of the sample that must be new since the last fit.
+_REFIT_SHARE = 0.3
+_DRIFT_REFIT_SHARE = 0.1
 _RECENT = 5_000  # labelled examples by which the live score is judged
 _MIN_JUDGED_PER_CLASS = 30
+_CHANCE_AUC = 0.52
+_TRIAL_EXAMPLES = 20_000
+_USELESS_WEIGHT = 0.05
+_FIRST_REST = 4  # refits that a useless model sits out; it doubles with each failed trial
+
+
+@dataclass
+class Record:
+    unlearned: int = 0  # labels since the last fit
+    drifts: int = 0
+    judged: dict[str, int] = field(default_factory=dict)  # labels for each model's scores in its trial
+    resting: dict[str, int] = field(default_factory=dict)  # refits until its next trial
+    failures: dict[str, int] = field(default_factory=dict)
 
 
 class Learner:
     def __init__(self, level: Level, config: Config) -> None:
         self.level, self.config = level, config
-        self.sample = Sample(level, config)
-        self.fusion = Fusion()
-        self.panel = Panel()
-        self.unlearned = 0  # labels since the last fit
+        self.sample, self.fusion, self.panel, self.record = Sample(level, config), Fusion(), Panel(), Record()
         self.recent = pl.DataFrame(schema={"label": pl.Int8, "probability": pl.Float32})
 
     def update(self, as_of: int, streams: frozenset[str], outages: Outages) -> Examples | None:
@@ -34,22 +46,44 @@ class Learner:
         matured = self.sample.settle(outages)
         if not matured.height:
             return None
-        self.unlearned += matured.height
+        self.record.unlearned += matured.height
         self._judge(matured.filter("modelled"))
-        if self.panel.models and self.unlearned < _REFIT_SHARE * self.sample.labelled.height:
-            return None
+        new_share = self.record.unlearned / self.sample.labelled.height
+        if self.panel.models and new_share < _REFIT_SHARE:
+            if new_share < _DRIFT_REFIT_SHARE or not self.fusion.has_drifted():
+                return None
+            self.record.drifts += 1
         return self._refit(self.sample.examples(as_of), streams)
 
-    def _judge(self, scored: pl.DataFrame) -> None:
-        if scored.height:
-            self.fusion.learn(scored)
-            self.recent = pl.concat([self.recent, scored.select(self.recent.columns)]).tail(_RECENT).rechunk()
-            self.panel = replace(self.panel, blend=self.fusion.blend(), beats_chance=self._beats_chance())
+    def adopt(self, panel: Panel) -> None:
+        """Carry on from an imported bundle."""
+        self.panel, self.fusion = panel, Fusion.starting_at(panel.blend)
 
-    def _beats_chance(self) -> bool:
+    def status(self) -> Saved:
+        """The weights, and how the published score has done on the latest labels."""
+        status: Saved = {"examples": self.sample.labelled.height, "weights": self.panel.blend.weights}
+        status |= {"drifts": self.record.drifts, "resting": sorted(self.record.resting)}
+        label, probability = (column.to_numpy().astype(np.float64) for column in self.recent)
+        if 0 < label.sum() < len(label):
+            predicted, observed, _ = calibration(label, probability)
+            status |= {
+                "auc": auc(label, probability),
+                "calibration_error": calibration_error(label, probability),
+            }
+            status |= {"predicted": predicted.tolist(), "observed": observed.tolist()}
+        return status
+
+    def _judge(self, scored: pl.DataFrame) -> None:
+        if not scored.height:
+            return
+        self.fusion.learn(scored)
+        for name in (name for name in self.panel.models if f"score_{name}" in scored.columns):
+            self.record.judged[name] = self.record.judged.get(name, 0) + scored[f"score_{name}"].count()
+        self.recent = pl.concat([self.recent, scored.select(self.recent.columns)]).tail(_RECENT).rechunk()
         label = self.recent["label"].to_numpy().astype(np.float64)
         too_few = min(label.sum(), len(label) - label.sum()) < _MIN_JUDGED_PER_CLASS
-        return bool(too_few or auc(label, self.recent["probability"].to_numpy()) > 0.52)
+        useful = bool(too_few or auc(label, self.recent["probability"].to_numpy()) > _CHANCE_AUC)
+        self.panel = replace(self.panel, blend=self.fusion.blend(), beats_chance=useful)
 
     def _refit(self, examples: Examples, streams: frozenset[str]) -> Examples | None:
         first, *others = chosen_models(self.config)
@@ -61,18 +95,34 @@ class Learner:
         )
         models = {BASELINE: baseline}
         for kind in others:
-            runs = self.level in kind.levels and streams.issuperset(kind.needs)
+            runs = self.level in kind.levels and streams.issuperset(kind.needs) and not self._rests(kind)
             if runs and (model := kind.fit(examples, self.panel.models.get(kind.name))):
                 models[kind.name] = model
         base_rate = float(examples.labelled.label[-4 * _RECENT :].mean())
-        self.panel, self.unlearned = replace(self.panel, models=models, base_rate=base_rate), 0
+        self.panel = replace(self.panel, models=models, base_rate=base_rate)
+        self.record.unlearned, self.fusion.errors = 0, []
         return examples
+
+    def _rests(self, kind: type[Model]) -> bool:
+        """A model that has earned no weight sits out, unless it was asked for by name or gives curves."""
+        record, name = self.record, kind.name
+        if self.config.models is not None or kind.curves is not Model.curves:
+            return False
+        if (
+            record.judged.get(name, 0) >= _TRIAL_EXAMPLES
+            and self.panel.blend.weights.get(name, 0) < _USELESS_WEIGHT
+        ):
+            record.resting[name] = 1 + _FIRST_REST * 2 ** min(record.failures.get(name, 0), 3)
+            record.judged[name], record.failures[name] = 0, record.failures.get(name, 0) + 1
+        if left := record.resting.pop(name, 1) - 1:
+            record.resting[name] = left
+        return left > 0
 
     def save(self) -> Saved:
         parts = {name: getattr(self, name).save() for name in ("sample", "fusion", "panel")}
-        return parts | {"unlearned": self.unlearned, "recent": self.recent}
+        return parts | {"record": vars(self.record), "recent": self.recent}
 
     def load(self, saved: Saved) -> None:
         self.sample.load(saved["sample"])
-        self.fusion, self.panel = Fusion(saved["fusion"]), Panel.load(saved["panel"])
-        self.unlearned, self.recent = saved["unlearned"], saved["recent"]
+        self.fusion, self.panel = Fusion(**saved["fusion"]), Panel.load(saved["panel"])
+        self.record, self.recent = Record(**saved["record"]), saved["recent"]

@@ -28,6 +28,7 @@ from churnwatch.schemas.settings.survival import SurvivalSettings
 from churnwatch.schemas.times import DAY, HOUR, MINUTE, Calendar, format_duration
 
 CONFIG_FILE = "churnwatch.toml"
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _PREFIX = "CHURNWATCH_"
 
 
@@ -107,17 +108,38 @@ class Security(Section):
         return self
 
 
+class Registry(Section):
+    """With a URL, Avro records are read as well as JSON."""
+
+    url: str | None = None
+    user_info: SecretStr | None = None  # user:password
+    write_avro: bool = False
+
+    @model_validator(mode="after")
+    def _has_url(self) -> Self:
+        if self.write_avro and not self.url:
+            raise ValueError("write_avro needs a url")
+        return self
+
+
 class Worker(Section):
     data_dir: Path = Path("churnwatch-data")
     snapshot_every: Duration = MINUTE
     session_timeout: Duration = MINUTE // 3
+    log_format: Literal["text", "json"] = "text"
     stall_timeout: Duration = 30 * MINUTE
 
 
 class Web(Section):
     host: str = "127.0.0.1"
-    port: int = Field(default=6066, ge=0, le=65535)
+    port: int = Field(default=6066, ge=0, le=65535)  # 0 turns the dashboard off
     token: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _closed(self) -> Self:
+        if self.host not in LOOPBACK and len(self.token.get_secret_value() if self.token else "") < 16:
+            raise ValueError("a host other than loopback needs a token of at least 16 characters")
+        return self
 
 
 class Config(BaseSettings):
@@ -140,6 +162,7 @@ class Config(BaseSettings):
     alerts: Alerts = Alerts()
     topics: Topics = Topics()
     security: Security = Security()
+    registry: Registry = Registry()
     worker: Worker = Worker()
     web: Web = Web()
     edge: EdgeSettings = EdgeSettings()
@@ -214,8 +237,13 @@ class Config(BaseSettings):
         return self.source(stream).topic or ("churn.erasures" if stream == "erasures" else stream)
 
 
-def load_config(file: Path | None = None, **options: Any) -> Config:
-    """Options that are None are left to the environment, then to the file, then to the defaults."""
+def load_config(file: Path | None = None, folder: Path | None = None, **options: Any) -> Config:
+    """Options that are None are left to the environment, then to the file, then to the defaults.
+
+    Without `file`, a churnwatch.toml in the data's `folder` is used, or else one in the current folder.
+    """
+    nearby = (place / CONFIG_FILE for place in (folder, Path()) if place)
+    file = file or next((candidate for candidate in nearby if candidate.is_file()), None)
     given = _merge(_read_file(file), _read_environment())
     return Config.checked(_merge(given, {k: v for k, v in options.items() if v is not None}))
 

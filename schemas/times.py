@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from churnwatch.schemas.errors import ChurnwatchError
+
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -50,6 +52,18 @@ class Calendar:
     def __init__(self, window: int, timezone: str) -> None:
         self.window = window
         self.zone = ZoneInfo(timezone)
+
+    def moment(self, given: str | datetime | None) -> int | None:
+        """A time without a zone is local."""
+        try:
+            time = datetime.fromisoformat(given) if isinstance(given, str) else given
+        except ValueError:
+            raise ChurnwatchError(
+                f"{given!r} is not a time such as 2024-03-01 or 2024-03-01T00:00:00Z"
+            ) from None
+        return (
+            None if time is None else from_datetime(time if time.tzinfo else time.replace(tzinfo=self.zone))
+        )
 
     def utc_offset(self, moment: int) -> int:
         offset = to_datetime(moment).astimezone(self.zone).utcoffset() or timedelta()

@@ -23,7 +23,14 @@ class Publish(NamedTuple):
     frame: pl.DataFrame
 
 
-Effects = Iterator[Send | Publish]
+class Show(NamedTuple):
+    """An answer for an operator. It may be repeated or lost."""
+
+    subject: str
+    content: Saved
+
+
+Effects = Iterator[Send | Publish | Show]
 
 
 class Machine(Protocol):
@@ -31,6 +38,9 @@ class Machine(Protocol):
 
     Its driver must deliver what it sends to the trainer, the shards and the clock in the order sent.
     """
+
+    def status(self) -> Saved:
+        """Plain values for operators."""
 
     def save(self) -> Saved: ...
 

@@ -9,7 +9,7 @@ from churnwatch.schemas.times import FOREVER
 from churnwatch.streams.clock.clock import Clock
 from churnwatch.streams.clock.progress import Report
 from churnwatch.streams.intake.sorting import TimeSorter
-from churnwatch.streams.messages import CLOCK, TRAINER, Machine, Publish, Send, deliver
+from churnwatch.streams.messages import CLOCK, TRAINER, Machine, Publish, Send, Show, deliver
 from churnwatch.streams.router import Rows, occupied_windows, split
 from churnwatch.streams.shard.shard import Shard
 from churnwatch.streams.trainer import Trainer
@@ -51,13 +51,19 @@ class Replay:
             report = Report(offset=0, lag=0, watermark=watermark, latest=watermark, idle=False, at=watermark)
             self._report({_SOURCE: report}, [])
 
-    def send(self, to: int, kind: str, body: Saved) -> None:
+    def send(self, to: int, kind: str, body: Saved) -> list[Show]:
         """Deliver a message, and all that follows from it."""
-        queue = deque([Send(to, kind, body)])
+        queue, shown = deque([Send(to, kind, body)]), []
         while queue:
             message = queue.popleft()
             for effect in deliver(self.machines[message.to], message.kind, message.body):
-                queue.append(effect) if isinstance(effect, Send) else self.publish(effect)
+                if isinstance(effect, Send):
+                    queue.append(effect)
+                elif isinstance(effect, Publish):
+                    self.publish(effect)
+                else:
+                    shown.append(effect)
+        return shown
 
     def counts(self) -> dict[str, int]:
         totals = [shard.totals() for shard in self.shards]

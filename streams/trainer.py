@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.base import LEVELS, Level
-from churnwatch.models.bundle import Panel, pack_bundle
+from churnwatch.models.bundle import Panel, open_bundle, pack_bundle
 from churnwatch.models.curve import UNFITTED, HazardCurve
 from churnwatch.models.learner import Learner
 from churnwatch.models.sample import Outages
@@ -32,6 +32,12 @@ class Trainer:
         for learner in self.learners.values():
             learner.sample.forget(keys)
 
+    def on_adopt(self, packed: bytes) -> None:
+        bundle = open_bundle(packed, self.config)
+        self.curve = bundle.curve
+        for level, learner in self.learners.items():
+            learner.adopt(bundle.panels[level])
+
     def on_train(self, as_of: int, streams: list[str], outages: Outages) -> Effects:
         changed, alarms = False, []
         for level, learner in self.learners.items():
@@ -47,6 +53,9 @@ class Trainer:
             self.issued = {level: _settings(panel) for level, panel in panels.items()}
         bundle = pack_bundle(panels, self.curve, as_of, self.config) if changed else None
         yield Send(CLOCK, "trained", {"as_of": as_of, "bundle": bundle, "alarms": alarms})
+
+    def status(self) -> Saved:
+        return {level: learner.status() for level, learner in self.learners.items()}
 
     def _drifted(self, level: Level, panel: Panel) -> bool:
         issued = self.issued.get(level)

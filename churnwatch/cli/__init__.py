@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from churnwatch.cli import offline
+from churnwatch.cli import live, model, offline, operate
+from churnwatch.cli.options import printable
 from churnwatch.schemas.errors import ChurnwatchError
 
 _THREAD_POOLS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -17,8 +18,11 @@ def commands() -> None:
     """Find the customers who are about to leave, from Kafka topics or from files."""
 
 
-for command in (offline.backtest, offline.simulate):
-    commands.add_command(command)
+for module in (offline, live, operate):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            commands.add_command(command)
+commands.add_command(model.model)
 
 
 def main() -> None:
@@ -30,15 +34,18 @@ def main() -> None:
         click.echo(request.format_message())
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(130)
     except ChurnwatchError as error:
         _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-    except click.Abort:
-        sys.exit(130)
+    except Exception as error:
+        if not type(error).__name__.endswith("KafkaException"):  # by name, to spare the import
+            raise
+        _fail(f"Kafka: {error.args[0].str()}", 1)
 
 
 def _fail(message: str, status: int) -> None:
-    printable = "".join(letter if letter.isprintable() else " " for letter in message)
-    click.echo(f"churnwatch: {printable}", err=True)
+    click.echo(f"churnwatch: {printable(message)}", err=True)
     sys.exit(status)

@@ -2,15 +2,12 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from churnwatch.cli import options
 from churnwatch.cli.options import PATH, progress_bars, settings
-
-if TYPE_CHECKING:
-    from churnwatch.schemas.config import Config
 
 
 @click.command()
@@ -27,7 +24,7 @@ def backtest(
     if topics == (folder is not None):
         raise click.UsageError("give either a folder or --topics")
     config = settings(folder=folder, **given)
-    span = _moment("--from", start, config), _moment("--until", until, config)
+    span = config.calendar.moment(start), config.calendar.moment(until)
     from churnwatch.backtesting import read_folder, run_backtest
 
     with progress_bars() as progress:
@@ -38,7 +35,7 @@ def backtest(
         else:
             source = read_folder(folder, config, progress)
         metrics = run_backtest(source, out, config, *span, progress)
-    click.echo("\n".join(_summary(metrics, out)))
+    click.echo("\n".join(map(options.printable, _summary(metrics, out))))
 
 
 @click.command()
@@ -69,18 +66,47 @@ def simulate(
     click.echo(f"Wrote {', '.join(f'{count:,} {stream}' for stream, count in rows.items())} to {out}")
 
 
-def _moment(option: str, text: str | None, config: "Config") -> int | None:
-    from churnwatch.schemas.times import from_datetime
+@click.command()
+@click.argument("folder", type=PATH, required=False, metavar="[DIR]")
+@click.option(
+    "--preset", type=click.Choice(["kkbox", "segment", "snowplow"]), help="Start from a ready mapping."
+)
+@click.option("--out", type=PATH, help="Default: churnwatch.toml, in DIR if given.")
+@options.connection
+def init(folder: Path | None, preset: str | None, out: Path | None, **given: Any) -> None:
+    """Write a churnwatch.toml from the sample files in DIR or, without DIR, from the topics."""
+    out = out or (folder or Path()) / "churnwatch.toml"
+    if out.exists():
+        raise click.ClickException(f"{out} exists; remove it, or give another --out")
+    notes: list[str] = []
+    if preset:
+        text = (Path(__file__).parents[1] / "presets" / f"{preset}.toml").read_text()
+    else:
+        import tomli_w
 
-    try:
-        moment = datetime.fromisoformat(text) if text else None
-    except ValueError:
-        raise click.UsageError(
-            f"{option} {text!r} is not a time such as 2024-03-01 or 2024-03-01T00:00:00Z"
-        ) from None
-    if moment is None:
-        return None
-    return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=config.calendar.zone))
+        from churnwatch import drafting
+
+        draft, notes = (
+            drafting.draft_from_folder(folder) if folder else drafting.draft_from_topics(settings(**given))
+        )
+        text = tomli_w.dumps(draft)
+    out.write_text(text, "utf-8")
+    click.echo("\n".join(map(options.printable, [*notes, f"Wrote {out}; check it before you rely on it"])))
+
+
+@click.command()
+@click.argument("first", type=PATH, metavar="A")
+@click.argument("second", type=PATH, metavar="B")
+def compare(first: Path, second: Path) -> None:
+    """Give the paired difference between two backtests' output folders."""
+    from churnwatch import api
+
+    line = (
+        "{level}: AUC {auc_first:.4f} to {auc_second:.4f}, a change of {auc_change:+.4f} (95%: "
+        "{auc_change_low:+.4f} to {auc_change_high:+.4f}); "
+        "log-loss {log_loss_change:+.4f}; {outcomes:,} outcomes"
+    )
+    click.echo("\n".join(line.format(**row) for row in api.compare(first, second).iter_rows(named=True)))
 
 
 def _summary(metrics: dict[str, Any], out: Path) -> list[str]:

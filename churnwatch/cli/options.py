@@ -41,11 +41,14 @@ engine = _all(
 
 
 def settings(config_file: Path | None, folder: Path | None = None, **options: Any) -> "Config":
-    """Without `--config`, a churnwatch.toml beside the data is used, or else one in the current folder."""
-    from churnwatch.schemas.config import CONFIG_FILE, load_config
+    from churnwatch.schemas.config import load_config
 
-    nearby = (place / CONFIG_FILE for place in (folder, Path()) if place)
-    return load_config(config_file or next((file for file in nearby if file.is_file()), None), **options)
+    return load_config(config_file, folder, **options)
+
+
+def printable(text: str) -> str:
+    """Users' text must not drive the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 @contextmanager

@@ -9,13 +9,15 @@ import polars as pl
 from churnwatch.models import metrics
 from churnwatch.models.examples import Examples
 from churnwatch.models.learner import Learner
+from churnwatch.models.linear import Logistic, sigmoid, signed_log
+from churnwatch.operations.overview import last_close
 from churnwatch.output_files import OutputFiles
-from churnwatch.schemas.outputs import SURVIVAL_COLUMNS, SURVIVAL_DAYS
-from churnwatch.schemas.times import DAY, NEVER, format_duration, iso
+from churnwatch.schemas.times import NEVER, format_duration, iso
 from churnwatch.streams.replay import Replay
 
 _COUNTS = ("events", "repeats", "late", "rejected", "customers", "edges", "profiles", "erased")
 _PERIODS = 12
+_CLASSIC = ["recency", "events_medium", "days_horizon", "days", "tenure"]
 _CURVE_POINTS = 100
 
 
@@ -45,8 +47,26 @@ def measure(replay: Replay, files: OutputFiles) -> dict[str, Any]:
         "alarms": [alarm | {"as_of": iso(alarm["as_of"])} for alarm in clock.state.alarms],
         "alerts": _alerts(counts),
         "levels": levels,
+        "last_close": last_close([shard.digest.status() for shard in replay.shards]),
     }
     return _plain(figures)
+
+
+def outcomes(replay: Replay, start: int) -> pl.DataFrame:
+    """The sampled estimates whose outcome is known, under hashed ids, for comparing backtests."""
+    schema = {
+        "as_of": pl.Int64,
+        "subject": pl.UInt64,
+        "key": pl.UInt64,
+        "label": pl.Int8,
+        "probability": pl.Float32,
+    }
+    parts = []
+    for level, learner in replay.trainer.learners.items():
+        known = learner.sample.labelled
+        own = known.filter("modelled", pl.col("as_of") >= start).select(*schema) if known.height else None
+        parts.append((pl.DataFrame(schema=schema) if own is None else own).with_columns(level=pl.lit(level)))
+    return pl.concat(parts).with_columns(pl.col("as_of").cast(pl.Datetime("us", "UTC")))
 
 
 def _alerts(counts: dict[str, int]) -> dict[str, Any]:
@@ -76,17 +96,36 @@ def _level(learner: Learner, examples: Examples, start: int) -> dict[str, Any]:
     scores = {"published": probability, "recency rule": judged.batch.features["recency"]}
     for column in judged.frame.select(pl.selectors.starts_with("score_")):
         scores[column.name.removeprefix("score_")] = column.to_numpy()
+    scores["logistic baseline"] = _logistic_baseline(examples.labelled, judged)
     predicted, observed, _ = metrics.calibration(label, probability)
     figures |= {
         "examples": len(judged),
         "churn_rate": label.mean(),
+        "value_of_a_churner": 1 / label.mean(),  # at which contacting everyone just breaks even
         "scores": {name: _score(judged, score, name != "recency rule") for name, score in scores.items()},
         "calibration": {"predicted": predicted, "observed": observed},
         "over_time": _over_time(judged),
     }
-    if examples.level == "customer":
-        figures["survival_by_cohort"] = _cohorts(examples)
     return figures
+
+
+def _logistic_baseline(labelled: Examples, judged: Examples) -> np.ndarray:
+    """Five classic features, refitted for each period on the examples that had matured before it."""
+    wait = labelled.config.horizon * (3 if labelled.config.churn == "subscription" else 1)
+    known, unknown = (signed_log(examples.batch.matrix(_CLASSIC)) for examples in (labelled, judged))
+    as_of, scores = judged.frame["as_of"].to_numpy(), np.full(len(judged), np.nan)
+    for rows in _periods(as_of):
+        past = labelled.frame["as_of"].to_numpy() <= as_of[rows][0] - wait
+        if past.any():
+            scores[rows] = sigmoid(
+                Logistic.fit(known[past], labelled.label[past], 1.0).log_odds(unknown[rows])
+            )
+    return scores
+
+
+def _periods(as_of: np.ndarray) -> list[np.ndarray]:
+    periods = (as_of - as_of[0]) // ((as_of[-1] - as_of[0]) // _PERIODS + 1)
+    return [periods == period for period in np.unique(periods)]
 
 
 def _score(judged: Examples, score: np.ndarray, is_probability: bool) -> dict[str, Any]:
@@ -103,6 +142,7 @@ def _score(judged: Examples, score: np.ndarray, is_probability: bool) -> dict[st
         "auc": metrics.auc(label, score),
         "auc_interval": np.nanpercentile(draws, [2.5, 97.5]),
         "churners_caught": caught / label.sum(),  # by each further hundredth, from the riskiest down
+        "profit": (caught / judged.label.mean() - marks) / len(label),
         "stayers_caught": (marks - caught) / (len(label) - label.sum()),
     }
     if is_probability:
@@ -113,7 +153,6 @@ def _score(judged: Examples, score: np.ndarray, is_probability: bool) -> dict[st
 
 def _over_time(judged: Examples) -> list[dict[str, Any]]:
     as_of, probability = judged.frame["as_of"].to_numpy(), judged.frame["probability"].to_numpy()
-    periods = (as_of - as_of[0]) // ((as_of[-1] - as_of[0]) // _PERIODS + 1)
     return [
         {
             "from": iso(as_of[rows][0]),
@@ -121,21 +160,8 @@ def _over_time(judged: Examples) -> list[dict[str, Any]]:
             "churn_rate": judged.label[rows].mean(),
             "mean_probability": probability[rows].mean(),
         }
-        for rows in (periods == period for period in np.unique(periods))
+        for rows in _periods(as_of)
     ]
-
-
-def _cohorts(examples: Examples) -> dict[str, Any]:
-    """The mean curve published in the last horizon, by how long customers have been with us."""
-    tenure = pl.col("f:tenure").cut(
-        [30, 90, 360], labels=["under 30 days", "30 to 90 days", "90 to 360 days", "over 360 days"]
-    )
-    recent = examples.frame.filter(pl.col("as_of") > examples.as_of - max(examples.config.horizon, DAY))
-    curves = recent.group_by(cohort=tenure).agg(
-        pl.col(SURVIVAL_COLUMNS).mean(), order=pl.col("f:tenure").min()
-    )
-    rows = curves.drop_nulls().sort("order").drop("order").iter_rows()
-    return {"days": SURVIVAL_DAYS, "curves": {cohort: curve for cohort, *curve in rows}}
 
 
 def _plain(value: Any) -> Any:

@@ -73,6 +73,15 @@ class ActivityModel(Model):
     @classmethod
     def load(cls, saved: Saved) -> Self:
         linear, trees = Logistic(**saved["linear"]), Trees(**saved["trees"])
+        size, vectors = (
+            len(saved["names"]),
+            (linear.centre, linear.scale, linear.weights, linear.missing_weights),
+        )
+        if (
+            any(len(vector) != size for vector in vectors)
+            or not 0 <= trees.feature.min() <= trees.feature.max() < size
+        ):
+            raise ValueError("the model refers to features that it does not name")
         return cls(saved["names"], saved["categories"], linear, trees, saved["tree_share"])
 
 

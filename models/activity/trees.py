@@ -40,6 +40,12 @@ class Trees:
     missing_right: np.ndarray
     value: np.ndarray  # of every node, leaves last
 
+    def __post_init__(self) -> None:
+        # The loops below check no bounds, and a bundle may come from a file.
+        shapes = {self.feature.shape, self.threshold.shape, self.missing_right.shape}
+        if shapes != {(len(self.value), _SPLITS)} or self.value.shape[1:] != (2 * _SPLITS + 1,):
+            raise ValueError("the trees' arrays do not match")
+
     @classmethod
     def fit(cls, inputs: np.ndarray, label: np.ndarray, held: np.ndarray) -> tuple[Self, np.ndarray]:
         """The trees, and the log-odds that the held-out rows got from a trial without them."""

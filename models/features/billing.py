@@ -110,7 +110,7 @@ def _settle(
             own.cancellations += 1
             if own.expiry == NEVER:
                 own.spell_start = ts
-            elif ts > own.expiry + horizon:
+            elif ts > own.expiry + horizon and expiry <= ts:
                 continue  # it cannot reopen a spell that has ended
         else:
             if own.payments:

@@ -30,6 +30,8 @@ class ValueTracker(Tracker):
             frame = events[stream]
             if stream == "app_logs":
                 frame = frame.filter(frame["active"])  # a received message says nothing of the customer
+                lengths = frame["text"].str.len_chars().cast(pl.Float32)
+                frame = frame.with_columns(lengths.alias(f"{NUMBER}text_length"))
             rows, times = frame["row"].to_numpy(writable=True), frame["ts"].to_numpy(writable=True)
             for column in extra_columns(frame):
                 name = f"{_PREFIX}{stream}.{column}"

@@ -13,11 +13,16 @@ from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, HOUR, NEVER
 from churnwatch.streams.clock.outages import OutageWatch
 from churnwatch.streams.clock.progress import Progress, Report
-from churnwatch.streams.messages import TRAINER, Effects, Send
+from churnwatch.streams.clock.shelf import Shelf
+from churnwatch.streams.messages import TRAINER, Effects, Send, Show
 
 # Each subject is sampled about four times a horizon, within these bounds on the total.
 _EXAMPLES_PER_HORIZON = (12_000, 60_000)
 _KEPT_ALARMS = 200
+_KEPT_CLOSES = 120
+_NO_SKILL = "the score is no better than chance"
+_EXPORT_BYTES = 2**19
+_SHOWN = ("as_of", "phase", "population", "counts", "paused", "alarms", "closes")
 
 
 @dataclass
@@ -38,6 +43,7 @@ class ClockState:
     paused: bool = False
     withheld: str | None = "no window has closed"  # why alerts are not being sent
     alarms: list[Saved] = field(default_factory=list)
+    closes: list[Saved] = field(default_factory=list)
 
 
 class Clock:
@@ -46,16 +52,18 @@ class Clock:
         self.state = ClockState()
         self.progress = Progress(config)
         self.outages = OutageWatch(config)
+        self.shelf = Shelf()
 
     def on_progress(
         self, now: int, partitions: list[str], reports: dict[str, Report], windows: list[int]
     ) -> Effects:
         if windows:
             self.state.occupied = sorted({*self.state.occupied, *windows})
+            self.progress.last_window = max(self.progress.last_window, *windows)
         self.progress.update(now, partitions, reports)
         yield from self._proceed()
 
-    def on_seal(self, until: int, offsets: dict[str, int]) -> Effects:
+    def on_seal(self, until: int | None, offsets: dict[str, int]) -> Effects:
         self.progress.seal_at(until, offsets)
         yield from self._proceed()
 
@@ -88,6 +96,7 @@ class Clock:
         state = self.state
         if replies := self._gathered(shard, reply):
             state.withheld = self._why_withheld(replies[0])
+            self._remember(replies)
             cutoff = None if state.withheld else self._spend(pl.concat([r["candidates"] for r in replies]))
             yield from self._tick("alert", cutoff=cutoff, sending=not state.withheld, fresh=self._is_fresh())
             every = self.config.train_every
@@ -101,6 +110,53 @@ class Clock:
     def on_pause(self, paused: bool) -> Effects:
         self.state.paused = paused
         yield from self._tick("pause", paused=paused)
+
+    def on_models(self, request: str) -> Effects:
+        yield Show(request, self.shelf.listing())
+
+    def on_pin(self, version: str | None, request: str) -> Effects:
+        """Hold a version, or the one before the current with "previous"; None follows the trainer again."""
+        wanted = self.shelf.previous() if version == "previous" else version
+        known = version is None or bool(wanted and self.shelf.find(wanted))
+        self.shelf.pinned = wanted if known else self.shelf.pinned
+        yield Show(request, {"known": known, "pinned": self.shelf.pinned})
+
+    def on_export(self, version: str | None, start: int, request: str) -> Effects:
+        bundle = self.shelf.find(version) or {"version": None, "packed": b""}
+        yield Show(
+            request, {"version": bundle["version"], "part": bundle["packed"][start : start + _EXPORT_BYTES]}
+        )
+
+    def on_import(self, packed: bytes, request: str) -> Effects:
+        self.shelf.add(packed)
+        yield Send(TRAINER, "adopt", {"packed": packed})
+        yield Show(request, self.shelf.listing())
+
+    def status(self) -> Saved:
+        state, progress = self.state, self.progress
+        return {
+            **{name: getattr(state, name) for name in _SHOWN},
+            "withheld": "paused" if state.paused else state.withheld,
+            "watermark": progress.watermark,
+            "sealing": progress.seal is not None,
+            "model_version": self.shelf.in_use,
+            "pinned": self.shelf.pinned,
+            "no_skill": state.withheld == _NO_SKILL,
+            "sources": progress.partitions,
+            "down": self.outages.down,
+        }
+
+    def _remember(self, replies: list[Saved]) -> None:
+        state = self.state
+        scored = state.population["customer"]
+        mean = sum(reply["expected_churners"] for reply in replies) / scored if scored else None
+        close = {
+            "as_of": state.as_of,
+            "scored": scored,
+            "mean_risk": mean,
+            "alerts": state.counts.get("alerts", 0),
+        }
+        state.closes = [*state.closes, close][-_KEPT_CLOSES:]
 
     def _proceed(self) -> Effects:
         state = self.state
@@ -128,10 +184,12 @@ class Clock:
             if state.answer is None and not self._gave_up():
                 return
             if state.answer and state.answer["bundle"]:
-                yield from self._tick("bundle", packed=state.answer["bundle"])
+                self.shelf.add(state.answer["bundle"])
             for code, text in state.answer["alarms"] if state.answer else ():
                 self._alarm(code, text)
             state.awaiting, state.answer, state.waiting_since = False, None, None
+        if packed := self.shelf.change():
+            yield from self._tick("bundle", packed=packed)
         rates = {}
         for level in LEVELS:
             size = max(state.population[level], 1)
@@ -165,7 +223,7 @@ class Clock:
             "catching up": not self._is_fresh(),
             "no model is trained yet": reply["basis"] == "prior",
             "a source is down": bool(self.outages.down),
-            "the score is no better than chance": not reply["beats_chance"],
+            _NO_SKILL: not reply["beats_chance"],
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -192,10 +250,11 @@ class Clock:
         self.state.alarms = [*self.state.alarms, alarm][-_KEPT_ALARMS:]
 
     def save(self) -> Saved:
-        return {"state": vars(self.state), "progress": self.progress.save(), "outages": self.outages.save()}
+        parts = {"progress": self.progress.save(), "outages": self.outages.save()}
+        return parts | {"state": vars(self.state), "shelf": vars(self.shelf)}
 
     def load(self, saved: Saved) -> None:
-        self.state = ClockState(**saved["state"])
+        self.state, self.shelf = ClockState(**saved["state"]), Shelf(**saved["shelf"])
         self.progress.load(saved["progress"])
         self.outages.load(saved["outages"])
 

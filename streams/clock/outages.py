@@ -10,7 +10,7 @@ from churnwatch.schemas.times import DAY, HOUR
 _MIN_NORMAL = 30  # customers in a period; fewer are too noisy to judge
 _DOWN_BELOW = 0.4
 _BILLING_DOWN_BELOW = 0.1  # renewals follow the month, not the week
-_FIRST_WEEK_DOWN_BELOW = 0.2
+_FIRST_WEEK_DOWN_BELOW = 0.03
 _WEEKS = 4
 _REMEMBERED = 800 * DAY
 
@@ -56,16 +56,19 @@ class OutageWatch:
 
     def _judge(self, gauge: Saved, slot: str, start: int, period: int) -> None:
         volume, healthy = gauge["volume"], gauge["healthy"]
-        normal, share = 0.0, _DOWN_BELOW
-        if slot in healthy:
+        first_week = slot not in healthy
+        if not first_week:
             normal = median(healthy[slot])
-        elif period == DAY and len(healthy) >= 3:
-            normal, share = median(past[-1] for past in healthy.values()), _FIRST_WEEK_DOWN_BELOW
-        share = _BILLING_DOWN_BELOW if gauge["stream"] == "transactions" else share
-        if normal >= _MIN_NORMAL and volume < share * normal:
-            gauge["down_since"] = gauge["down_since"] or start
-        elif volume or not gauge["down_since"]:  # a silent weekend does not end an outage
-            gauge["down_since"], healthy[slot] = None, [*healthy.get(slot, []), volume][-_WEEKS:]
+            share = _BILLING_DOWN_BELOW if gauge["stream"] == "transactions" else _DOWN_BELOW
+        else:  # other weekdays are a poor guide, so only near silence counts, and only this once
+            others = [past[-1] for past in healthy.values()] if period == DAY else []
+            normal, share = median(others) if len(others) >= 3 else 0, _FIRST_WEEK_DOWN_BELOW
+        low = not volume or volume < share * normal
+        # A period that is too small to judge, such as a quiet weekend, starts no outage and may not end one.
+        down = low and (normal >= _MIN_NORMAL or gauge["down_since"] is not None)
+        gauge["down_since"] = (gauge["down_since"] or start) if down else None
+        if first_week or not down:
+            healthy[slot] = [*healthy.get(slot, []), volume][-_WEEKS:]
         gauge["volume"] = 0
 
     def _extend(self, start: int, end: int) -> None:

@@ -26,21 +26,23 @@ class Report(TypedDict):
 class PartitionTime:
     """The event time of one partition. No single record moves it, nor one device with a wrong clock."""
 
-    def __init__(self) -> None:
+    def __init__(self, window: int) -> None:
         self.watermark = self.latest = NEVER
+        self._window = window
+        self._highest = np.full(2, NEVER)
         self._times, self._keys = np.zeros(0, np.int64), np.zeros(0, np.uint64)
 
     def observe(self, times: np.ndarray, keys: np.ndarray) -> None:
         """Take records in offset order."""
-        times, keys = np.r_[self._times, times[times > NEVER]], np.r_[self._keys, keys[times > NEVER]]
-        last_of_run = np.r_[keys[1:] != keys[:-1], True][: len(keys)]
-        # A run of one customer's records votes once for every so many.
-        votes = last_of_run | (np.arange(len(keys)) % 50 == 49)
+        times, keys = times[times > NEVER], keys[times > NEVER]
+        self._highest = np.sort(np.r_[self._highest, times[-_VOTES:]])[-2:]
+        times, keys = np.r_[self._times, times], np.r_[self._keys, keys]
+        windows = times // self._window  # a customer's burst in one window is one vote
+        votes = np.r_[(keys[1:] != keys[:-1]) | (windows[1:] != windows[:-1]), True][: len(keys)]
         self._times, self._keys = times[votes][-_VOTES:], keys[votes][-_VOTES:]
         if len(self._times) >= 3:
-            ranked = np.sort(self._times)
-            self.watermark = max(self.watermark, int(ranked[(len(ranked) - 1) // 2]))
-            self.latest = max(self.latest, int(ranked[-2]))
+            self.watermark = max(self.watermark, int(np.sort(self._times)[(len(self._times) - 1) // 2]))
+        self.latest = max(self.watermark, int(self._highest[0]))
 
 
 class Progress:
@@ -49,12 +51,15 @@ class Progress:
         self.watermark = NEVER
         self.now = NEVER
         self.partitions: dict[str, Report | None] = {}
+        self.last_window = NEVER  # that holds a row
         self.seal: Saved | None = None
         self.proposal: list[int] | None = None  # a watermark, and when it was first possible
 
     def update(self, now: int, partitions: list[str], reports: dict[str, Report]) -> None:
         self.now = max(self.now, now)
-        self.partitions = dict.fromkeys(partitions) | self.partitions
+        self.partitions = {name: self.partitions.get(name) for name in partitions} | (
+            {} if now >= self.now else self.partitions
+        )
         for name, report in reports.items():
             known = self.partitions.get(name) or report
             if report["offset"] >= known["offset"]:  # a router that replays knows less than we do
@@ -63,28 +68,28 @@ class Progress:
                 merged["latest"] = max(report["latest"], known["latest"])
         self._advance()
 
-    def seal_at(self, until: int, offsets: dict[str, int]) -> None:
-        """A producer's promise that nothing before `until` follows these offsets."""
-        self.seal = {"until": until + self.config.grace, "offsets": offsets}
+    def seal_at(self, until: int | None, offsets: dict[str, int]) -> None:
+        """A promise that nothing before `until` follows these offsets. None is the end of the last window."""
+        self.seal = {"until": until, "offsets": offsets}
         self._advance()
 
     def _advance(self) -> None:
         reports = {name: report for name, report in self.partitions.items() if report}
-        if not reports or len(reports) < len(self.partitions):
+        unheard = {*self.partitions, *(self.seal["offsets"] if self.seal else ())} - reports.keys()
+        if unheard or not reports:
             return
-        busy, idle = [], []
+        busy, idle, sealed = [], [], 0
         for name, report in reports.items():
-            if (
-                self.seal
-                and self.watermark < self.seal["until"]
-                and report["offset"] >= self.seal["offsets"].get(name, FOREVER)
-            ):
-                busy.append(self.seal["until"])
+            if self.seal and report["offset"] >= self.seal["offsets"].get(name, 0):
+                busy.append((self.seal["until"] or self.last_window) + self.config.grace)
+                sealed += 1
             elif report["idle"]:
                 idle.append(report)
             else:
                 busy.append(min(report["watermark"], self.now))
         possible = min(busy) if busy else self._at_rest(idle)
+        if self.seal and sealed == len(reports):
+            self.seal = None
         seen_idle = min((report["at"] for report in idle), default=FOREVER)
         # An idle partition may have woken with the others, and its router may not have said so yet.
         if self.proposal and seen_idle >= self.proposal[1] + _SETTLE:

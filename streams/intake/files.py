@@ -66,13 +66,17 @@ def read_stream(file: InputFile, decoder: Decoder, progress: Callable[[int], Non
     encoding, source = decoder.source.encoding, decoder.source
     undecided = not (source.date_order or source.time_format)
     for batch in read_file(file.path, required, encoding, progress):
-        if undecided and _day_and_month(batch, times).height:
+        if undecided and has_day_and_month(batch, times):
             order = date_order(file.path, read_file(file.path, required, encoding), times)
             decoder.source, undecided = source.model_copy(update={"date_order": order}), False
         yield batch
 
 
-def date_order(path: Path, batches: Iterator[RawBatch], columns: list[str]) -> str:
+def has_day_and_month(batch: RawBatch, columns: list[str]) -> bool:
+    return _day_and_month(batch, columns).height > 0
+
+
+def date_order(path: Path | str, batches: Iterator[RawBatch], columns: list[str]) -> str:
     orders = set()
     for batch in batches:
         first, second = (part.max() or 0 for part in _day_and_month(batch, columns))

@@ -82,7 +82,7 @@ def flatten(document: dict[str, Any]) -> dict[str, _Scalar]:
         for key, value in fields.items() if isinstance(fields, dict) else enumerate(fields):
             if isinstance(value, dict | list):
                 visit(f"{prefix}{key}.", value, depth + 1)
-            else:
+            elif value is not None:
                 flat[column_name(f"{prefix}{key}")] = value
             if len(flat) > MAX_COLUMNS:
                 raise ValueError(f"more than {MAX_COLUMNS} columns")

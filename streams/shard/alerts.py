@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from churnwatch.models.base import Batch, Events, Memory
+from churnwatch.models.base import Batch, Events
 from churnwatch.models.curve import earliest_churn
 from churnwatch.models.keys import uniform
 from churnwatch.models.labels import LabelBook
@@ -14,6 +14,7 @@ from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import NEVER
 from churnwatch.streams.messages import Effects, Publish
+from churnwatch.streams.shard.digest import Digest
 from churnwatch.streams.shard.privacy import Privacy
 from churnwatch.streams.shard.scorer import Scored, Scorer
 
@@ -25,8 +26,9 @@ _NO_CANDIDATES = pl.DataFrame(schema={"rank": pl.Float64, "key": pl.UInt64})
 
 
 class AlertDesk:
-    def __init__(self, memory: Memory, scorer: Scorer, privacy: Privacy, counts: Counter[str]) -> None:
-        self.memory, self.scorer, self.privacy, self.counts = memory, scorer, privacy, counts
+    def __init__(self, scorer: Scorer, privacy: Privacy, digest: Digest, counts: Counter[str]) -> None:
+        self.scorer, self.privacy, self.digest, self.counts = scorer, privacy, digest, counts
+        self.memory = memory = scorer.memory
         self.policy = memory.config.alerts
         self.book = LabelBook(memory, "customer")
         self.candidates = _NO_CANDIDATES
@@ -118,7 +120,9 @@ class AlertDesk:
         )
         if sent.any():
             reasons = [own or [_NO_REASON] for own in self.scorer.bundle.reasons("customer", batch)]
-            yield Publish("alert", self._dressed(rows, estimates, reasons).filter(sent))
+            records = self._dressed(rows, estimates, reasons).filter(sent)
+            self.digest.note_alerts("alert", records)
+            yield Publish("alert", records)
 
     def clear(self, own: np.ndarray, estimates: pl.DataFrame, reason: Reason) -> Publish:
         """Take back the alerts in these rows of `alerted`."""
@@ -129,6 +133,7 @@ class AlertDesk:
             "alert_as_of": self.alerted["times"][own, 0],
             "alert_by_event": self.alerted["by_event"][own],
         }
+        self.digest.note_alerts("cleared", records)
         return Publish("cleared", records.hstack(pl.DataFrame(origin)))
 
     def tidy(self) -> None:

@@ -1,7 +1,6 @@
 """A shard: messages in, messages and records out, no I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,17 +19,18 @@ from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, NEVER
 from churnwatch.streams.intake.decoder import rejected_frame
 from churnwatch.streams.intake.sorting import stack
-from churnwatch.streams.messages import CLOCK, TRAINER, Effects, Publish, Send
+from churnwatch.streams.messages import CLOCK, TRAINER, Effects, Publish, Send, Show
 from churnwatch.streams.router import REJECTED, Rows
 from churnwatch.streams.shard.alerts import AlertDesk
 from churnwatch.streams.shard.answers import Answers
+from churnwatch.streams.shard.digest import Digest
+from churnwatch.streams.shard.explanation import explain
 from churnwatch.streams.shard.pending import Pending
 from churnwatch.streams.shard.privacy import Privacy
 from churnwatch.streams.shard.scorer import Scorer
 
 _CHUNK = 16_384  # subjects scored together; their features stay in the cache
 _TIDY_EVERY = 7 * DAY
-_RISK_BINS = 20
 
 
 @dataclass
@@ -58,7 +58,8 @@ class Shard:
         self.books = {level: LabelBook(memory, level) for level in LEVELS}
         self.pending, self.privacy = Pending(memory, self.counts), Privacy(memory)
         self.scorer = Scorer(memory, self.trackers)
-        self.desk = AlertDesk(memory, self.scorer, self.privacy, self.counts)
+        self.digest = Digest(memory)
+        self.desk = AlertDesk(self.scorer, self.privacy, self.digest, self.counts)
         self.answers = Answers(self.desk)
 
     def on_rows(self, rows: Rows, source: str | None = None) -> Effects:
@@ -124,15 +125,19 @@ class Shard:
             if tracker.name in self.state.news:
                 tracker.hear(stack(self.state.news.pop(tracker.name)))
             tracker.advance(self.scorer.bundle.model(tracker.name))
-        risks = np.zeros(0)
+        self.digest.begin()
         for level in LEVELS:
-            risks = yield from self._score_level(level, rates[level], wanted)
+            yield from self._score_level(level, rates[level], wanted)
+        self.digest.finish()
         panel = self.scorer.bundle.panels["customer"]
-        reply = {"shard": self.number, "candidates": self.desk.candidates, "basis": panel.basis}
-        histogram = np.bincount(
-            np.minimum(risks * _RISK_BINS, _RISK_BINS - 1).astype(int), minlength=_RISK_BINS
-        )
-        yield Send(CLOCK, "scored", reply | {"beats_chance": panel.beats_chance, "risks": histogram})
+        reply = {
+            "shard": self.number,
+            "candidates": self.desk.candidates,
+            "basis": panel.basis,
+            "beats_chance": panel.beats_chance,
+            "expected_churners": self.digest.close["expected_churners"],
+        }
+        yield Send(CLOCK, "scored", reply)
 
     def on_alert(self, cutoff: list[float | int] | None, sending: bool, fresh: bool) -> Effects:
         self.state.closing, self.state.sending, self.state.fresh = False, sending, fresh
@@ -141,6 +146,12 @@ class Shard:
 
     def on_pause(self, paused: bool) -> None:
         self.state.paused = paused
+
+    def on_explain(self, key: int, request: str) -> Effects:
+        yield Show(request, explain(self.desk, key, self.state.closing))
+
+    def status(self) -> Saved:
+        return self.digest.status() | {"counts": self.totals()}
 
     def totals(self) -> dict[str, int]:
         customers = int(self.memory.customers["known"].sum())
@@ -159,6 +170,7 @@ class Shard:
 
     def _reject(self, rejected: pl.DataFrame) -> Publish:
         self.counts["rejected"] += rejected.height
+        self.digest.note_rejects(rejected)
         erased = pl.Series(self.privacy.is_erased(rejected["key"].to_numpy()))
         originals = rejected["original"].zip_with(~erased, pl.Series([b""] * rejected.height))
         return Publish("rejected", rejected.with_columns(originals, as_of=max(self.memory.as_of, 0)))
@@ -168,6 +180,7 @@ class Shard:
         erasures = erasures.filter(~self.privacy.is_erased(erasures["key"].to_numpy()))
         keys = erasures["key"].to_numpy()
         self.privacy.erase(keys)
+        self.digest.forget(keys)
         self.memory.customers.remove(keys)
         for tracker in self.trackers:
             tracker.forget(keys)
@@ -211,15 +224,14 @@ class Shard:
                     letters[shard][tracker.name] = news if owners is None else news.filter(owners == shard)
         return (Send(shard, "news", {"news": letters[shard]}) for shard in sorted(letters))
 
-    def _score_level(
-        self, level: Level, rate: float, wanted: int
-    ) -> Generator[Send | Publish, None, np.ndarray]:
+    def _score_level(self, level: Level, rate: float, wanted: int) -> Effects:
         memory, everyone = self.memory, scored_rows(self.memory, level)
         probability = np.empty(len(everyone))
         for start in range(0, len(everyone), _CHUNK):
             rows = everyone[start : start + _CHUNK]
             scored = self.scorer.score(level, rows)
             probability[start : start + _CHUNK] = scored.probability
+            self.digest.add(level, rows, scored)
             yield Publish("estimate" if level == "customer" else "edge_estimate", scored.estimates)
             drawn = uniform(subjects(memory, level).keys[rows], memory.as_of) < rate
             if len(sampled := np.flatnonzero(drawn & self.books[level].can_label(rows))):
@@ -232,7 +244,6 @@ class Shard:
                 yield from self.desk.review(rows, scored, wanted)
         for tracker in self.trackers:
             tracker.scored(level, everyone, probability)
-        return probability
 
     def _tidy(self) -> None:
         customers = self.memory.customers
@@ -254,6 +265,7 @@ class Shard:
             "books": {level: book.save() for level, book in self.books.items()},
             "pending": self.pending.save(),
             "desk": self.desk.save(),
+            "digest": self.digest.save(),
         }
 
     def load(self, saved: Saved) -> None:
@@ -268,6 +280,7 @@ class Shard:
             book.load(saved["books"][level])
         self.pending.load(saved["pending"])
         self.desk.load(saved["desk"])
+        self.digest.load(saved["digest"])
         self.scorer.bundle, self.scorer.source_down = (
             open_bundle(self.state.bundle, self.config),
             self.state.source_down,

@@ -1,0 +1,124 @@
+"""Backtests from Python: a folder or data frames in, data frames out."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from churnwatch.backtesting import read_folder, run_backtest
+from churnwatch.models import metrics
+from churnwatch.output_files import OUTCOMES_FILE
+from churnwatch.schemas import times
+from churnwatch.schemas.config import Config, load_config
+from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.schemas.events import STREAMS
+from churnwatch.streams.intake.decoder import Decoder
+from churnwatch.streams.intake.files import from_frame
+from churnwatch.streams.router import Rows, decode_batch
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """The results in `folder`, read when they are asked for."""
+
+    folder: Path
+
+    @property
+    def estimates(self) -> pl.DataFrame:
+        return pl.read_parquet(self.folder / "estimates.parquet", glob=False)
+
+    @property
+    def edge_estimates(self) -> pl.DataFrame:
+        return pl.read_parquet(self.folder / "edge_estimates.parquet", glob=False)
+
+    @property
+    def outcomes(self) -> pl.DataFrame:
+        """The sampled estimates whose outcome is known."""
+        return pl.read_parquet(self.folder / OUTCOMES_FILE, glob=False)
+
+    @property
+    def alerts(self) -> pl.DataFrame:
+        return self._lines("alerts.jsonl")
+
+    @property
+    def rejected(self) -> pl.DataFrame:
+        return self._lines("rejected.jsonl")
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return json.loads((self.folder / "metrics.json").read_text())
+
+    def _lines(self, name: str) -> pl.DataFrame:
+        lines = (self.folder / name).read_bytes()
+        return pl.read_ndjson(lines, infer_schema_length=None) if lines else pl.DataFrame()
+
+
+def backtest(
+    data: str | Path | Mapping[str, Any],
+    out: str | Path | None = None,
+    *,
+    start: str | datetime | None = None,
+    until: str | datetime | None = None,
+    config: str | Path | None = None,
+    **settings: Any,
+) -> Backtest:
+    """Replay a folder, or polars, pandas or Arrow frames by stream name.
+
+    `settings` are those of `churnwatch.toml`, such as `horizon="7d"`. Without `out`, results go to a new
+    temporary folder.
+    """
+    folder = None if isinstance(data, Mapping) else Path(data)
+    checked = load_config(Path(config) if config else None, folder, **settings)
+    source = (
+        _read_frames(data, checked)
+        if isinstance(data, Mapping)
+        else read_folder(Path(data), checked, lambda *_: None)
+    )
+    results = Path(out or tempfile.mkdtemp(prefix="churnwatch-"))
+    run_backtest(source, results, checked, checked.calendar.moment(start), checked.calendar.moment(until))
+    return Backtest(results)
+
+
+def compare(first: Backtest | str | Path, second: Backtest | str | Path) -> pl.DataFrame:
+    """For each level, the second's AUC and log-loss less the first's, on the outcomes that both sampled."""
+    one, other = (run if isinstance(run, Backtest) else Backtest(Path(run)) for run in (first, second))
+    if any(one.metrics["settings"][name] != other.metrics["settings"][name] for name in ("churn", "horizon")):
+        raise ChurnwatchError("the backtests use different churn definitions or horizons")
+    paired, rows = one.outcomes.join(other.outcomes, on=["level", "as_of", "subject", "key", "label"]), []
+    for (level,), own in paired.sort("level", "as_of", "subject").group_by("level", maintain_order=True):
+        label, customers = own["label"].to_numpy().astype(float), own["key"].to_numpy()
+        before, after = own["probability"].to_numpy(), own["probability_right"].to_numpy()
+        draws = metrics.resampled_aucs(label, after, customers) - metrics.resampled_aucs(
+            label, before, customers
+        )
+        low, high = np.nanpercentile(draws, [2.5, 97.5])
+        aucs = {"auc_first": metrics.auc(label, before), "auc_second": metrics.auc(label, after)}
+        changes = {
+            "auc_change": aucs["auc_second"] - aucs["auc_first"],
+            "auc_change_low": low,
+            "auc_change_high": high,
+        }
+        loss = metrics.log_loss(label, after) - metrics.log_loss(label, before)
+        rows.append({"level": level, "outcomes": len(label), **aucs, **changes, "log_loss_change": loss})
+    if not rows:
+        raise ChurnwatchError(
+            "the backtests have no known outcomes in common; were they run on the same events?"
+        )
+    return pl.DataFrame(rows)
+
+
+def _read_frames(frames: Mapping[str, Any], config: Config) -> Iterator[Rows]:
+    for stream, frame in frames.items():
+        if stream not in STREAMS:
+            raise ChurnwatchError(f"unknown stream {stream!r}; the streams are {', '.join(STREAMS)}")
+        table, decoder = pl.DataFrame(frame), Decoder(stream, config)
+        for start in range(0, table.height, 2**17):
+            yield decode_batch(
+                from_frame(table.slice(start, 2**17), stream, start + 1), [decoder], times.now()
+            )

@@ -1,0 +1,66 @@
+"""Commands that work on Kafka."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from churnwatch.cli import options
+from churnwatch.cli.options import PATH, progress_bars, settings
+
+
+@click.command()
+@options.engine
+@click.option("--data-dir", type=PATH, help="For local copies of snapshots. Default: churnwatch-data.")
+@click.option(
+    "--until-caught-up", is_flag=True, help="Close the topics' last window, print the counts, and stop."
+)
+def run(data_dir: Path | None, until_caught_up: bool, **given: Any) -> None:
+    """Start a worker. Start more, here or elsewhere, to scale."""
+    config = settings(**given, worker={"data_dir": data_dir} if data_dir else None)
+    from churnwatch.streams.kafka.topics import Cluster
+
+    cluster = Cluster(config)
+    from churnwatch.models.registry import chosen_models
+    from churnwatch.operations.logs import start_logging
+    from churnwatch.worker import supervise
+
+    chosen_models(config)
+    cluster.prepare()
+    config.worker.data_dir.mkdir(0o700, parents=True, exist_ok=True)
+    start_logging(config.worker.log_format)
+    if not until_caught_up:
+        del cluster  # its threads would not survive a fork
+        return supervise(config)
+    from churnwatch.streams.kafka.catching_up import CatchUp
+
+    watch = CatchUp(cluster)
+    supervise(config, watch.is_done)
+    return click.echo(json.dumps(watch.counts))
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--seal", is_flag=True, help="Close the last window too, as no more events will come.")
+@options.connection
+def produce(folder: Path, seal: bool, **given: Any) -> None:
+    """Load a folder's files into the topics, in time order."""
+    config = settings(folder=folder, **given)
+    from churnwatch.streams.kafka import loading
+
+    with progress_bars() as progress:
+        sent = loading.produce(folder, config, seal, progress)
+    click.echo("Sent " + ", ".join(f"{count:,} records to {topic}" for topic, count in sorted(sent.items())))
+
+
+@click.command()
+@click.argument("customer")
+@options.connection
+def erase(customer: str, **given: Any) -> None:
+    """Remove a customer from all state and training data, for good."""
+    config = settings(**given)
+    from churnwatch.streams.kafka import operator
+
+    operator.erase(config, customer)
+    click.echo(f"Asked for the erasure; an `erased` record on {config.topics.alerts} will confirm it")

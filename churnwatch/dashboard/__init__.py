@@ -1,0 +1,1 @@
+"""The live page, its JSON API and the probes."""

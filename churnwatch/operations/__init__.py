@@ -1,0 +1,1 @@
+"""Watching a deployment: its health, its metrics and its logs."""

@@ -1,0 +1,131 @@
+"""One picture of a whole deployment, from what each machine last said."""
+
+from collections import Counter
+from typing import Any, Protocol
+
+import numpy as np
+
+from churnwatch.models.keys import shard_of, text_key
+from churnwatch.schemas import times
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.outputs import SURVIVAL_DAYS
+from churnwatch.schemas.packing import Saved
+from churnwatch.streams.shard.digest import COHORTS
+
+_SILENT = 15 * times.SECOND
+_TRAINER_SILENT = 10 * times.MINUTE  # it says nothing while it fits
+_COUNTS = ("events", "repeats", "late", "rejected", "customers", "edges", "alerts", "cleared", "erased")
+
+
+class Deployment(Protocol):
+    """A cluster on Kafka, or the demo's engine."""
+
+    config: Config
+    settings: Saved
+
+    def statuses(self) -> dict[str, Saved]: ...
+
+    def tell(self, to: int, kind: str, **body: object) -> None: ...
+
+    def ask(self, to: int, kind: str, **body: object) -> Saved: ...
+
+
+def explain(deployment: Deployment, customer: str) -> Saved:
+    key = text_key(customer)
+    shard = int(shard_of(np.array([key], np.uint64), deployment.config.shards)[0])
+    return {"customer": customer} | deployment.ask(shard, "explain", key=key)
+
+
+def overview(deployment: Deployment) -> Saved:
+    statuses, now = deployment.statuses(), times.now()
+    names = [f"shard-{number}" for number in range(deployment.config.shards)]
+    shards, clock = [statuses[name] for name in names if name in statuses], statuses.get("clock", {})
+    learns = deployment.settings["models"] != "none"
+    machines = [_machine(name, statuses.get(name), now) for name in ("clock", *["trainer"] * learns, *names)]
+    sources = [_source(name, report, now) for name, report in sorted(clock.get("sources", {}).items())]
+    return {
+        "now": times.iso(now),
+        "settings": deployment.settings,
+        "problems": _problems(machines, sources, clock),
+        "machines": machines,
+        "sources": sources,
+        "down": clock.get("down", []),
+        "as_of": _time(clock.get("as_of")),
+        "paused": clock.get("paused", False),
+        "withheld": clock.get("withheld", "no window has closed"),
+        "model_version": clock.get("model_version", "prior"),
+        "pinned": clock.get("pinned"),
+        "accuracy": statuses.get("trainer", {}).get("customer", {}),
+        "counts": {name: sum(shard["counts"].get(name, 0) for shard in shards) for name in _COUNTS},
+        "closes": [close | {"as_of": _time(close["as_of"])} for close in clock.get("closes", [])],
+        "alarms": [alarm | {"as_of": _time(alarm["as_of"])} for alarm in clock.get("alarms", [])[::-1][:20]],
+        "alerts": [
+            alert | {"as_of": _time(alert["as_of"])}
+            for alert in sorted((a for shard in shards for a in shard["alerts"]), key=lambda a: -a["as_of"])[
+                :20
+            ]
+        ],
+        "rejects": [reject for shard in shards for reject in shard["rejects"][::-1][:5]][:20],
+        **last_close(shards),
+    }
+
+
+def last_close(shards: list[Saved]) -> Saved:
+    expected, users = Counter[str](), Counter[str]()
+    for item, churners, players in (item for shard in shards for item in shard["items"]):
+        expected[item] += churners
+        users[item] += int(players)
+    cohorts = np.sum([shard["cohorts"] for shard in shards], axis=0) if shards else []
+    return {
+        "risks": np.sum([shard["risks"] for shard in shards], axis=0).tolist() if shards else [],
+        "survival_days": SURVIVAL_DAYS,
+        "cohorts": {
+            name: (sums[1:] / sums[0]).tolist()
+            for name, sums in zip(COHORTS, cohorts, strict=False)
+            if sums[0]
+        },
+        "items": [
+            {"item": item, "expected_churners": n, "users": users[item]}
+            for item, n in expected.most_common(10)
+        ],
+    }
+
+
+def _machine(name: str, status: Saved | None, now: int) -> Saved:
+    limit = _TRAINER_SILENT if name == "trainer" else _SILENT
+    up = bool(status and now - status["at"] < limit)
+    return {"name": name, "up": up} | {field: status and status[field] for field in ("worker", "backlog")}
+
+
+def _source(name: str, report: Saved | None, now: int) -> Saved:
+    if report is None:
+        return {"name": name, "state": "unread", "offset": 0, "lag": 0, "clock": None}
+    state = "unread" if now - report["at"] > _SILENT else "idle" if report["idle"] else "flowing"
+    return {
+        "name": name,
+        "state": state,
+        "offset": report["offset"],
+        "lag": report["lag"],
+        "clock": _time(report["latest"]),
+    }
+
+
+def _problems(machines: list[Saved], sources: list[Saved], clock: Saved) -> list[dict[str, str]]:
+    problems = []
+    if silent := [machine["name"] for machine in machines if not machine["up"]]:
+        problems.append(("machine_silent", f"No word from {', '.join(silent)}; windows cannot close"))
+    if unread := sorted({source["name"].split("/")[0] for source in sources if source["state"] == "unread"}):
+        problems.append(("source_unread", f"No router is reading {', '.join(unread)}"))
+    if clock and not sources:
+        problems.append(("no_sources", "None of the source topics exists yet"))
+    if clock.get("down"):
+        problems.append(
+            ("source_down", f"Far fewer customers than usual in {', '.join(clock['down'])}; alerts wait")
+        )
+    if clock.get("no_skill"):
+        problems.append(("no_skill", "The live score is no better than chance; alerts have stopped"))
+    return [{"code": code, "text": text} for code, text in problems]
+
+
+def _time(moment: Any) -> str | None:
+    return times.iso(moment) if moment and moment > 0 else None

@@ -1,0 +1,121 @@
+"""A machine's durable record: its public outputs, how far they go, and its snapshots.
+
+All three are written by one transactional producer with a fixed id, so a new owner fences the old one.
+"""
+
+import uuid
+from contextlib import closing
+from typing import Any
+
+import msgspec
+from confluent_kafka import KafkaException, Message
+
+from churnwatch.streams.kafka.clients import MAX_MESSAGE_BYTES, Gone, Sender, read_range, reader
+from churnwatch.streams.kafka.mirror import Mirror
+from churnwatch.streams.kafka.topics import Cluster, internal
+from churnwatch.streams.messages import address_name
+
+_CURSOR = b"cursor"
+_MAX_UNCOMMITTED = 200_000  # records
+_TRANSACTION_TIMEOUT_MS = 300_000
+
+
+class Cursor(msgspec.Struct):
+    published: tuple[int, int] = (-1, 0)  # an inbox offset, and how many of its publications are out
+    snapshot: str = ""  # the id of the latest
+    snapshot_start: int = 0  # where its parts begin in the changelog
+    snapshot_parts: int = 0
+
+
+class Changelog:
+    def __init__(self, cluster: Cluster, address: int) -> None:
+        self.cluster, self.config = cluster, cluster.config
+        config, name = self.config, address_name(address)
+        self.partition = (internal(config, "changelog"), address + 2)
+        self.mirror = Mirror(config, name)
+        self.sender = Sender(
+            config,
+            transactional_id=f"{config.name}-{name}",
+            transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS,
+            compression_type="lz4",
+            linger_ms=20,
+            retry_backoff_ms=10,
+            delivery_report_only_error=True,
+        )
+        self.sender.producer.init_transactions(_TRANSACTION_TIMEOUT_MS / 1000)
+        self.cursor = self._read_cursor()
+        self._uncommitted = 0
+
+    def latest_snapshot(self) -> bytes | None:
+        cursor = self.cursor
+        if not cursor.snapshot:
+            return None
+        if local := self.mirror.get(cursor.snapshot):
+            return local
+        own = [
+            record for record in self._read(cursor.snapshot_start) if record.key() == cursor.snapshot.encode()
+        ]
+        if len(own) < cursor.snapshot_parts:
+            raise Gone(f"part of the snapshot in {self.partition[0]} was deleted")
+        return b"".join(record.value() or b"" for record in own[: cursor.snapshot_parts])
+
+    def publish(self, keys: list[Any], values: dict[str, list[bytes]], position: tuple[int, int]) -> None:
+        """`values` has the records for each topic."""
+        self._begin()
+        for topic, records in values.items():
+            for key, value in zip(keys, records, strict=True):
+                self.sender.send(topic, value, key)
+        self._uncommitted += len(keys)
+        self.cursor.published = position
+        if self._uncommitted > _MAX_UNCOMMITTED:
+            self.commit()
+
+    def commit(self) -> None:
+        if self._uncommitted:
+            self.sender.send(self.partition[0], msgspec.json.encode(self.cursor), _CURSOR, self.partition[1])
+            while True:
+                try:
+                    self.sender.producer.commit_transaction()
+                    break
+                except KafkaException as error:
+                    if not error.args[0].retriable():
+                        raise
+            self._uncommitted = 0
+
+    def store(self, snapshot: bytes) -> None:
+        """Write a snapshot, and delete the older ones."""
+        self.commit()
+        start, name = self.cluster.span(self.partition)[1], uuid.uuid4().hex
+        self._begin()
+        starts = range(0, len(snapshot), MAX_MESSAGE_BYTES)
+        for at in starts:
+            self.sender.send(
+                self.partition[0], snapshot[at : at + MAX_MESSAGE_BYTES], name, self.partition[1]
+            )
+        self.cursor = Cursor(self.cursor.published, name, start, len(starts))
+        self.commit()
+        self.mirror.put(name, snapshot)
+        self.cluster.trim({self.partition: start})
+
+    def _begin(self) -> None:
+        if not self._uncommitted:
+            self.sender.producer.begin_transaction()
+            self._uncommitted = 1
+
+    def _read_cursor(self) -> Cursor:
+        """Reads backwards, to spare the download of a snapshot that is on the local disk."""
+        (first, end), reach = self.cluster.span(self.partition), 2
+        while True:
+            cursors = [record for record in self._read(max(first, end - reach)) if record.key() == _CURSOR]
+            if cursors:
+                return msgspec.json.decode(cursors[-1].value() or b"", type=Cursor)
+            if end - reach <= first:
+                if first:
+                    raise Gone(f"the snapshots in {self.partition[0]} were deleted")
+                return Cursor()
+            reach *= 8
+
+    def _read(self, start: int) -> list[Message]:
+        with closing(reader(self.config)) as consumer:
+            batches = read_range(consumer, *self.partition, start, self.cluster.span(self.partition)[1])
+            return [record for batch in batches for record in batch]

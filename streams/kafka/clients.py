@@ -1,0 +1,145 @@
+"""Kafka clients, all from the one `broker` and `security` setting."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
+
+MAX_MESSAGE_BYTES = 900_000  # under the broker's default limit
+TIMEOUT_S = 30.0
+_SILENCE_S = 120.0
+
+log = logging.getLogger("churnwatch.kafka")
+
+
+class Unreachable(ChurnwatchError):
+    """The broker does not answer, which may pass."""
+
+
+class Gone(ChurnwatchError):
+    """Kafka no longer has records that are needed."""
+
+
+def connection(config: Config, **extra: Any) -> dict[str, Any]:
+    security = config.security
+    settings = {
+        "bootstrap.servers": config.broker,
+        "security.protocol": security.protocol,
+        "sasl.mechanism": security.mechanism if security.username else None,
+        "sasl.username": security.username,
+        "sasl.password": security.password and security.password.get_secret_value(),
+        "ssl.ca.location": security.ca_file and str(security.ca_file),
+        "ssl.certificate.location": security.cert_file and str(security.cert_file),
+        "ssl.key.location": security.key_file and str(security.key_file),
+        "reconnect.backoff.max.ms": 1000,
+        "log_level": 0,  # failures reach us as errors; the library's own lines would bury them
+    }
+    return {name: value for name, value in settings.items() if value is not None} | extra
+
+
+def reader(config: Config, **settings: Any) -> Consumer:
+    """A consumer that is assigned its partitions by hand, so it joins no group and commits nothing."""
+    defaults = {
+        "group.id": f"{config.name}-reader",
+        "enable.auto.commit": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "error",
+        "isolation.level": "read_committed",
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+    }
+    return Consumer(
+        connection(config) | defaults | {name.replace("_", "."): v for name, v in settings.items()}
+    )
+
+
+def group_member(config: Config, role: str, **settings: Any) -> Consumer:
+    worker = config.worker
+    return reader(
+        config,
+        group_id=f"{config.name}-{role}",
+        session_timeout_ms=worker.session_timeout // 1000,
+        heartbeat_interval_ms=min(1000, worker.session_timeout // 4000),
+        max_poll_interval_ms=max(worker.stall_timeout, worker.session_timeout) // 1000,
+        **settings,
+    )
+
+
+def read_range(
+    consumer: Consumer, topic: str, partition: int, start: int, end: int
+) -> Iterator[list[Message]]:
+    """The committed records from offset `start` up to `end`, in batches."""
+    if start >= end:
+        return
+    consumer.assign([TopicPartition(topic, partition, start)])
+    silent = 0.0
+    try:
+        while silent < _SILENCE_S:
+            messages = consumer.consume(50_000, 0.05)
+            silent = 0.0 if messages else silent + 0.05
+            if any(map(Message.error, messages)):
+                for error in filter(None, map(Message.error, messages)):
+                    raise_unless_benign(error, topic)
+            records = [message for message in messages if not message.error() and offset(message) < end]
+            if records:
+                yield records
+            if messages and offset(messages[-1]) + (not messages[-1].error()) >= end:
+                return
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"no answer while reading {topic}"))
+    finally:
+        consumer.unassign()
+
+
+def offset(message: Message) -> int:
+    position = message.offset()
+    return -1 if position is None else position
+
+
+def raise_unless_benign(error: KafkaError, topic: str | None) -> None:
+    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+        raise Gone(f"records of {topic} were deleted before they were read, so the state would have a hole")
+    if error.fatal() or "AUTHORIZATION" in error.name():
+        raise KafkaException(error)
+    if error.code() != KafkaError._PARTITION_EOF:
+        log.info("%s: %s", topic, error.str())
+
+
+class Sender:
+    """An idempotent producer for which any failed send is an error."""
+
+    def __init__(self, config: Config, **settings: Any) -> None:
+        defaults = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # as Java's clients, so that joins on the key line up
+            "linger.ms": 2,
+            "queue.buffering.max.kbytes": 131_072,
+        }
+        if "transactional_id" not in settings:
+            defaults |= {"enable.gapless.guarantee": True, "message.timeout.ms": 300_000}
+        self.producer = Producer(
+            connection(config) | defaults | {name.replace("_", "."): v for name, v in settings.items()}
+        )
+        self._failure: KafkaError | None = None
+
+    def send(self, topic: str, value: bytes, key: bytes | str | None = None, partition: int = -1) -> None:
+        while True:
+            try:
+                return self.producer.produce(topic, value, key, partition, self._delivered)
+            except BufferError:
+                self.check(0.05)
+
+    def check(self, wait_s: float = 0.0) -> None:
+        self.producer.poll(wait_s)
+        if self._failure:
+            raise KafkaException(self._failure)
+
+    def flush(self) -> None:
+        self.producer.flush()
+        self.check()
+
+    def _delivered(self, error: KafkaError | None, message: Message) -> None:
+        self._failure = self._failure or error

@@ -1,0 +1,139 @@
+"""Runs one machine from its inbox, so that each output is committed once whatever happens to the worker."""
+
+import os
+import socket
+import time
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from churnwatch.schemas import times
+from churnwatch.schemas.packing import Saved, pack, unpack
+from churnwatch.streams.clock.clock import Clock
+from churnwatch.streams.kafka.changelog import Changelog
+from churnwatch.streams.kafka.clients import Gone, Sender, log, offset, read_range, reader
+from churnwatch.streams.kafka.post import Inbox, Outbox, inbox_of
+from churnwatch.streams.kafka.topics import Cluster, internal
+from churnwatch.streams.messages import CLOCK, TRAINER, Machine, Publish, Send, Show, address_name, deliver
+from churnwatch.streams.records import as_json_lines
+from churnwatch.streams.shard.shard import Shard
+from churnwatch.streams.trainer import Trainer
+
+_SNAPSHOT_COST_SHARE = 0.05  # of the time, at most
+_MAX_UNSNAPSHOTTED_BYTES = 2**30
+
+
+class Host:
+    def __init__(self, cluster: Cluster, sender: Sender, address: int) -> None:
+        self.cluster, self.sender, self.address = cluster, sender, address
+        self.config = config = cluster.config
+        self.name, self.partition = address_name(address), inbox_of(address, config)
+        self.machine: Machine = (
+            Clock(config, live=True)
+            if address == CLOCK
+            else Trainer(config)
+            if address == TRAINER
+            else Shard(config, address)
+        )
+        self.changelog = Changelog(cluster, address)
+        self.inbox, self.outbox = Inbox(), Outbox(config, sender, address)
+        self.position = 0  # the next offset of the inbox
+        if snapshot := self.changelog.latest_snapshot():
+            self._restore(unpack("snapshot", snapshot))
+        if cluster.span(self.partition)[0] > self.position:
+            raise Gone(f"{self.partition[0]} lost records that {self.name} needs; rebuild under a new `name`")
+        self._snapshot_position, self._snapshot_due = self.position, self._next_snapshot(0)
+        self._unsnapshotted_bytes = 0
+        log.info("%s resumes at offset %d", self.name, self.position)
+
+    def take(self, at: int, key: bytes, value: bytes) -> None:
+        """Records may come twice or be skipped, as Faust does around a rebalance."""
+        self.catch_up(at)
+        if at == self.position:
+            self._handle(at, key, value)
+
+    def catch_up(self, end: int) -> None:
+        if self.position < end:
+            with closing(reader(self.config)) as consumer:
+                for records in read_range(consumer, *self.partition, self.position, end):
+                    for record in records:
+                        self._handle(offset(record), record.key() or b"", record.value() or b"")
+            self.position = end
+
+    def report(self, end: int) -> None:
+        worker = f"{socket.gethostname()}:{os.getppid()}"
+        status = {
+            "at": times.now(),
+            "worker": worker,
+            "position": self.position,
+            "backlog": max(end - self.position, 0),
+        }
+        self._show(self.name, status | self.machine.status())
+
+    def snapshot(self, force: bool = False) -> None:
+        due = time.monotonic() >= self._snapshot_due or self._unsnapshotted_bytes > _MAX_UNSNAPSHOTTED_BYTES
+        if self.position == self._snapshot_position or not (due or force):
+            return
+        started = time.monotonic()
+        self.sender.flush()  # the snapshot says that these were sent
+        state = {"position": self.position, "sent": self.outbox.sent, "inbox": vars(self.inbox)}
+        self.changelog.store(pack("snapshot", state | {"machine": self.machine.save()}))
+        self.cluster.trim({self.partition: self.position})
+        self._snapshot_position, self._unsnapshotted_bytes = self.position, 0
+        self._snapshot_due = self._next_snapshot(time.monotonic() - started)
+
+    def _next_snapshot(self, took_s: float) -> float:
+        every_s = self.config.worker.snapshot_every / times.SECOND
+        return time.monotonic() + max(every_s, min(took_s / _SNAPSHOT_COST_SHARE, 10 * every_s))
+
+    def _restore(self, state: Saved) -> None:
+        self.position, self.outbox.sent = state["position"], state["sent"]
+        vars(self.inbox).update(state["inbox"])
+        self.machine.load(state["machine"])
+
+    def _handle(self, at: int, key: bytes, value: bytes) -> None:
+        message, publications = self.inbox.open(key, value), 0
+        for effect in deliver(self.machine, message["kind"], message["body"]) if message else ():
+            if isinstance(effect, Send):
+                self.outbox.send(effect)
+            elif isinstance(effect, Show):
+                self._show(*effect)
+            else:
+                publications += 1
+                if (at, publications) > self.changelog.cursor.published:
+                    self._publish(effect, (at, publications))
+        self.changelog.commit()
+        self.sender.check()
+        self.position, self._unsnapshotted_bytes = at + 1, self._unsnapshotted_bytes + len(value)
+
+    def _publish(self, publication: Publish, position: tuple[int, int]) -> None:
+        (kind, frame), topics = publication, self.config.topics
+        if kind == "alert":  # it was fresh when the clock ticked, but recovery may have taken long
+            frame = frame.filter(pl.col("as_of") + self.config.alerts.expire_after > times.now())
+        if not frame.height:
+            return
+        keys = frame["customer"].to_list() if "customer" in frame.columns else [None] * frame.height
+        lines = as_json_lines(kind, frame, self.config).splitlines()
+        by_kind = {
+            "estimate": [topics.estimates],
+            "edge_estimate": [topics.estimates],
+            "rejected": [topics.rejected],
+        }
+        by_kind["erased"] = sorted({topics.estimates, topics.alerts})
+        values = {
+            topic: self._avro.encode(kind, topic, lines) if self.config.registry.write_avro else lines
+            for topic in by_kind.get(kind, [topics.alerts])
+        }
+        self.changelog.publish(keys, values, position)
+
+    @cached_property
+    def _avro(self) -> Any:
+        from churnwatch.streams.kafka.avro import AvroWriter
+
+        return AvroWriter(self.config)
+
+    def _show(self, subject: str, content: Saved) -> None:
+        self.sender.send(internal(self.config, "status"), msgspec.json.encode(content), subject)

@@ -1,0 +1,105 @@
+"""Loading files into the source topics, in time order."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from churnwatch.schemas import times
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.schemas.events import EVENT_STREAMS, TIME_COLUMNS
+from churnwatch.schemas.times import FOREVER, NEVER
+from churnwatch.streams.intake.decoder import Decoder
+from churnwatch.streams.intake.files import find_files, read_stream
+from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
+from churnwatch.streams.intake.sorting import TimeSorter
+from churnwatch.streams.intake.timestamps import parse_times
+from churnwatch.streams.kafka.clients import Sender
+from churnwatch.streams.kafka.post import Outbox
+from churnwatch.streams.kafka.sources import source_name
+from churnwatch.streams.kafka.topics import Cluster, source_topics
+from churnwatch.streams.messages import CLOCK, Send
+from churnwatch.streams.router import REJECTED, decode_batch
+
+_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?$"
+
+
+def produce(
+    folder: Path, config: Config, sealed: bool, progress: Callable[[str, float], None]
+) -> Counter[str]:
+    """Returns the records sent, by topic. Bad records are sent too: a worker rejects them with a reason."""
+    files, cluster = find_files(folder, config), Cluster(config)
+    sent, problems, last = Counter[str](), Counter[str](), NEVER
+    with TimeSorter() as sorter:
+        for number, file in enumerate(files):
+            decoder = Decoder(file.stream, config)
+            for batch in read_stream(file, decoder, lambda _: None):
+                rows = decode_batch(batch, [decoder], times.now())
+                if file.stream in rows:
+                    sorter.add(config.source_topic(file.stream), _records(batch, rows[file.stream], decoder))
+                    if file.stream in EVENT_STREAMS:
+                        last = max(last, int(rows[file.stream]["due"].to_numpy().max()))
+                if REJECTED in rows:
+                    problems.update(rows[REJECTED]["reason"])
+                    bad = rows[REJECTED].select(
+                        due=pl.lit(NEVER, pl.Int64), id=pl.lit(None, pl.String), value="original"
+                    )
+                    sorter.add(config.source_topic(file.stream), bad)
+            progress("Reading", (number + 1) / len(files))
+        if last == NEVER:
+            why = (
+                f"no event could be read: {problems.most_common(1)[0][0]}"
+                if problems
+                else "the input has no events"
+            )
+            raise ChurnwatchError(why)
+        cluster.create_sources(file.stream for file in files)
+        sender = Sender(config, linger_ms=20, compression_type="lz4", delivery_report_only_error=True)
+        while (due := sorter.next_due()) < FOREVER:
+            # Window by window, so that no topic gets far ahead of another.
+            for topic, records in sorter.take(config.calendar.window_end(max(due, 0))).items():
+                for key, value in records.sort("due", maintain_order=True).select("id", "value").iter_rows():
+                    sender.send(topic, value, key)
+                sent[topic] += records.height
+            sender.check() if due > NEVER else sender.flush()
+            progress("Sending", sent.total() / sorter.rows)
+        sender.flush()
+    if sealed:
+        seal(cluster, config.calendar.window_end(last))
+    return sent
+
+
+def seal(cluster: Cluster, until: int | None) -> None:
+    """Tell the clock that the topics are complete up to `until`, or to the end of their last window."""
+    cluster.create_control()
+    ends = cluster.offsets(cluster.partitions(source_topics(cluster.config)))
+    outbox = Outbox(cluster.config, Sender(cluster.config))
+    outbox.send(
+        Send(CLOCK, "seal", {"until": until, "offsets": {source_name(at): end for at, end in ends.items()}})
+    )
+    outbox.sender.flush()
+
+
+def _records(batch: RawBatch, rows: pl.DataFrame, decoder: Decoder) -> pl.DataFrame:
+    """JSON under the file's own column names, so that one configuration reads both; times become ISO 8601."""
+    frame = batch.frame[np.searchsorted(batch.frame[OFFSET].to_numpy(), rows["offset"].to_numpy())]
+    stream, columns = decoder.stream, []
+    clocks = {decoder.their_name(name) for name in TIME_COLUMNS if name in stream.known}
+    texts = {decoder.their_name(name) for name in (*stream.ids, "event_id", "text", "payment_method")}
+    for column in frame.drop(OFFSET, PROBLEM, strict=False):
+        if column.name in clocks:
+            moments = parse_times(column, decoder.source, decoder.config.timezone).cast(pl.Datetime("us"))
+            columns.append(moments.dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ").alias(column.name))
+        elif column.dtype == pl.String:
+            numeric = column.name not in texts and column.str.contains(_NUMBER).all()
+            kind = pl.Float64 if column.str.contains(".", literal=True).any() else pl.Int64
+            columns.append(column.cast(kind) if numeric else column)
+    values = (
+        pl.DataFrame(columns).select(pl.struct(pl.all()).struct.json_encode().cast(pl.Binary)).to_series()
+    )
+    return pl.DataFrame(
+        {"due": rows["due"], "id": rows["item" if stream.name == "items" else "customer"], "value": values}
+    )
