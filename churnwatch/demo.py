@@ -30,11 +30,7 @@ class Demo:
 
     def __init__(self, config: Config, say: Callable[[str], None]) -> None:
         self.config, self.say = config, say
-        self.settings = {
-            "churn": config.churn,
-            "horizon": times.format_duration(config.horizon),
-            "models": "all",
-        }
+        self.settings = config.state_settings()
         self.replay, self.lock = Replay(config, self._print), threading.Lock()
         self.fed = Counter[str]()
         self._take_statuses()

@@ -16,8 +16,9 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
 
 # Shares of the sample that must be new since the last fit.
-_REFIT_SHARE = 0.3
-_DRIFT_REFIT_SHARE = 0.1
+_REFIT_SHARE = 0.4
+_EAGER_REFIT_SHARE = 0.15  # after drift, or while the sample is small
+_SMALL_SAMPLE = 8_000
 _RECENT = 5_000  # labelled examples by which the live score is judged
 _MIN_JUDGED_PER_CLASS = 30
 _CHANCE_AUC = 0.52
@@ -49,8 +50,9 @@ class Learner:
         self.record.unlearned += matured.height
         self._judge(matured.filter("modelled"))
         new_share = self.record.unlearned / self.sample.labelled.height
-        if self.panel.models and new_share < _REFIT_SHARE:
-            if new_share < _DRIFT_REFIT_SHARE or not self.fusion.has_drifted():
+        cheap = self.sample.labelled.height < _SMALL_SAMPLE
+        if self.panel.models and new_share < (_EAGER_REFIT_SHARE if cheap else _REFIT_SHARE):
+            if new_share < _EAGER_REFIT_SHARE or not self.fusion.has_drifted():
                 return None
             self.record.drifts += 1
         return self._refit(self.sample.examples(as_of), streams)

@@ -34,18 +34,24 @@ class Logistic:
     intercept: float
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, label: np.ndarray, penalty: float | np.ndarray) -> Self:
-        missing = np.isnan(inputs)
-        known = np.maximum((~missing).sum(axis=0), 1)
-        centre = np.nansum(inputs, axis=0, dtype=np.float64) / known
-        centred = np.where(missing, 0, inputs - centre)
-        scale = np.sqrt((centred**2).sum(axis=0) / known) + 1e-6
-        gappy = missing.any(axis=0)
-        design = np.hstack(
-            [np.clip(centred / scale, -_CLIP, _CLIP), missing[:, gappy], np.ones((len(label), 1))]
-        )
+    def fit(
+        cls, inputs: np.ndarray, label: np.ndarray, penalty: float | np.ndarray, start: Self | None = None
+    ) -> Self:
+        columns = np.ascontiguousarray(inputs.T, np.float32)
+        missing = np.isnan(columns)
+        known, gappy = np.maximum((~missing).sum(axis=1), 1), missing.any(axis=1)
+        centre = np.where(missing, 0, columns).sum(axis=1, dtype=np.float64) / known
+        centred = np.where(missing, 0, columns - centre.astype(np.float32)[:, None])
+        scale = np.sqrt(np.square(centred).sum(axis=1, dtype=np.float64) / known) + 1e-6
+        scaled = np.clip(centred / scale.astype(np.float32)[:, None], -_CLIP, _CLIP)
+        design = np.vstack([scaled, missing[gappy], np.ones((1, len(label)), np.float32)]).T
         penalties = np.broadcast_to(penalty, len(centre))
-        solution = _newton(design, label, np.r_[penalties, penalties[gappy], 0.1])
+        guess = np.r_[
+            np.zeros(design.shape[1] - 1), np.log((label.sum() + 0.5) / (len(label) - label.sum() + 0.5))
+        ]
+        if start:
+            guess = np.r_[start.weights, start.missing_weights[gappy], start.intercept]
+        solution = _newton(design, label, np.r_[penalties, penalties[gappy], 0.1], guess)
         missing_weights = np.zeros(len(centre))
         missing_weights[gappy] = solution[len(centre) : -1]
         return cls(centre, scale, solution[: len(centre)], missing_weights, float(solution[-1]))
@@ -62,18 +68,15 @@ class Logistic:
         return asdict(self)
 
 
-def _newton(design: np.ndarray, label: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    weights = np.zeros(design.shape[1])
-    weights[-1] = np.log((label.sum() + 0.5) / (len(label) - label.sum() + 0.5))
-    single = design.astype(np.float32)  # the curvature only steers the steps, so it can be rough
+def _newton(design: np.ndarray, label: np.ndarray, penalties: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for _ in range(_NEWTON_STEPS):
-        probability = sigmoid(design @ weights)
-        weighted = single * np.sqrt(probability * (1 - probability), dtype=np.float32)[:, None]
-        gradient = design.T @ (label - probability) - penalties * weights
+        probability = sigmoid(design @ weights.astype(np.float32))
+        weighted = design * np.sqrt(probability * (1 - probability))[:, None]
+        gradient = design.T @ (label - probability).astype(np.float32) - penalties * weights
         step = np.linalg.solve(weighted.T @ weighted + np.diag(penalties), gradient)
         largest = np.abs(step).max()
         weights += step / max(1.0, largest)
-        if largest < 5e-3:
+        if largest < 2e-2:
             break
     return weights
 

@@ -73,6 +73,7 @@ class Alerts(Section):
     rank_by: Literal["risk", "revenue"] = "risk"
     cooldown: Duration | None = None  # the horizon
     expire_after: Duration = DAY
+    catch_up_after: Duration | None = None  # a close this far behind sends none: a window, or an hour
     clear_below: Share = 0.5  # of the probability at the alert
     cap: int = Field(default=4, ge=1, le=16)
     cap_period: Duration | None = None  # six cooldowns
@@ -126,6 +127,7 @@ class Worker(Section):
     data_dir: Path = Path("churnwatch-data")
     snapshot_every: Duration = MINUTE
     session_timeout: Duration = MINUTE // 3
+    verbose: bool = False
     log_format: Literal["text", "json"] = "text"
     stall_timeout: Duration = 30 * MINUTE
 
@@ -229,6 +231,17 @@ class Config(BaseSettings):
     def model_lag(self) -> int:
         """Event time from asking the trainer to using its answer."""
         return max(self.window, min(self.train_every, HOUR))
+
+    def state_settings(self) -> dict[str, Any]:
+        """Those that cannot change over existing state."""
+        return {
+            "shards": self.shards,
+            "churn": self.churn,
+            "horizon": format_duration(self.horizon),
+            "window": format_duration(self.window),
+            "timezone": self.timezone,
+            "models": "all" if self.models is None else ",".join(sorted(self.models)) or "none",
+        }
 
     def source(self, stream: str) -> Source:
         return self.streams.get(stream) or Source()

@@ -50,7 +50,9 @@ CALLS_RECEIVED = "calls_received"
 NUMBER = "n:"
 CATEGORY = "c:"
 
+_SPACING = str.maketrans("\ufeff-*^", "    ")  # polars would read * and ^ as patterns
+
 
 def column_name(spelling: str) -> str:
     """The one form of a column name that letter case and spacing do not change."""
-    return "_".join(spelling.replace("\ufeff", "").casefold().replace("-", " ").split())
+    return "_".join(spelling.casefold().translate(_SPACING).split())

@@ -18,6 +18,7 @@ from churnwatch.schemas.config import load_config
 from churnwatch.schemas.events import STREAMS
 from churnwatch.schemas.outputs import SURVIVAL_DAYS
 from churnwatch.streams.kafka.clients import Sender, read_range, reader
+from churnwatch.streams.kafka.loading import seal
 from churnwatch.streams.kafka.operator import Operator
 from churnwatch.streams.kafka.topics import Cluster
 
@@ -98,13 +99,17 @@ class Deployment:
         self.workers.append(Worker(self, data_dir or self.folder / f"data-{len(self.workers)}", options))
         return self.workers[-1]
 
-    def send(self, stream, records, partition=-1):
+    def send(self, stream, records, spread=False):
         self.cluster.create_sources([stream])
         sender = Sender(self.config)
-        for record in records:
+        for number, record in enumerate(records):
+            partition = number % self.config.topics.partitions if spread else 0
             value = json.dumps(record).encode() if isinstance(record, dict) else record
             sender.send(self.config.source_topic(stream), value, None, partition)
         sender.flush()
+
+    def seal(self, until):
+        seal(self.cluster, until)
 
     @property
     def operator(self):

@@ -1,6 +1,8 @@
 """Commands that work on Kafka."""
 
 import json
+import tempfile
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,7 @@ def run(data_dir: Path | None, until_caught_up: bool, **given: Any) -> None:
     chosen_models(config)
     cluster.prepare()
     config.worker.data_dir.mkdir(0o700, parents=True, exist_ok=True)
-    start_logging(config.worker.log_format)
+    start_logging(config.worker.log_format, config.worker.verbose)
     if not until_caught_up:
         del cluster  # its threads would not survive a fork
         return supervise(config)
@@ -52,6 +54,21 @@ def produce(folder: Path, seal: bool, **given: Any) -> None:
     with progress_bars() as progress:
         sent = loading.produce(folder, config, seal, progress)
     click.echo("Sent " + ", ".join(f"{count:,} records to {topic}" for topic, count in sorted(sent.items())))
+
+
+@click.command()
+@click.option("--customers", type=click.IntRange(10), default=2000, show_default=True)
+@click.option("--days", type=click.IntRange(1, 3000), default=60, show_default=True, help="Of history.")
+@options.connection
+def feed(customers: int, days: int, **given: Any) -> None:
+    """Send a simulated history to the topics, then a month of further events as their times come."""
+    config = settings(**given)
+    from churnwatch.simulator import simulate
+    from churnwatch.streams.kafka import loading
+
+    with tempfile.TemporaryDirectory() as folder:
+        simulate(Path(folder), customers, days + 30, format="parquet", end=date.today() + timedelta(30))
+        loading.produce(Path(folder), config, False, lambda *_: None, paced=True)
 
 
 @click.command()

@@ -88,7 +88,7 @@ def demo(customers: int, days: int, seconds_a_day: float, port: int) -> None:
     from churnwatch.operations.logs import start_logging
     from churnwatch.schemas.config import Config
 
-    start_logging("text")
+    start_logging()
     run_demo(
         Config.checked({"horizon": "7d", "shards": 1, "web": {"port": port}}),
         customers,

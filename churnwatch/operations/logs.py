@@ -11,10 +11,10 @@ class _JsonLines(logging.Formatter):
         return json.dumps(line | {"logger": record.name, "message": record.getMessage()} | trace)
 
 
-def start_logging(log_format: str) -> None:
+def start_logging(log_format: str = "text", verbose: bool = False) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(
         _JsonLines() if log_format == "json" else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     )
     logging.basicConfig(handlers=[handler], level=logging.ERROR)
-    logging.getLogger("churnwatch").setLevel(logging.INFO)
+    logging.getLogger("churnwatch").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from churnwatch.schemas.packing import Saved
+from churnwatch.schemas.times import SECOND, parse_duration
 
 PROBLEMS = ("machine_silent", "source_unread", "no_sources", "source_down", "no_skill")
 _COUNTERS = {
@@ -38,6 +39,7 @@ class _Cluster(Collector):
             "customers": ("Customers in state", view["counts"]["customers"]),
             "edges": ("Customer-item edges in state", view["counts"]["edges"]),
             "last_close_timestamp_seconds": ("The last as_of", _seconds(view["as_of"])),
+            "window_seconds": ("The length of a window", parse_duration(view["settings"]["window"]) / SECOND),
             "mean_risk": ("Mean churn probability at the last close", close.get("mean_risk")),
             "alerts_paused": ("1 while an operator has paused alerts", view["paused"]),
             "alerts_withheld": ("1 while alerts are not sent, for any reason", view["withheld"] is not None),

@@ -9,15 +9,15 @@ from churnwatch.models.activity.reasons import word_reasons
 from churnwatch.models.activity.trees import Trees
 from churnwatch.models.base import CATEGORICAL, Batch, Model
 from churnwatch.models.examples import Examples
-from churnwatch.models.linear import Logistic, sigmoid, signed_log
+from churnwatch.models.linear import Logistic, logit, sigmoid, signed_log
 from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 
 MIN_PER_CLASS = 15
 _MAX_CATEGORIES = 64
 _MIN_CUSTOMERS_PER_CATEGORY = 10
-_PENALTY = 100.0
-_TREE_SHARES = np.array([0.3, 0.5, 0.7, 0.9])
+_PENALTY = 150.0
+_TREE_SHARES = np.array([0.4, 0.55, 0.7, 0.85])
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,11 @@ class ActivityModel(Model):
     linear: Logistic
     trees: Trees
     tree_share: float
+    learned_until: int  # the last as_of among its examples
 
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
-        examples = examples.labelled
+        examples = _after_the_first_horizon(examples.labelled)
         if not examples.has_both_classes(MIN_PER_CLASS) or not examples.feature_names:
             return None
         names, label, held = examples.feature_names, examples.label, examples.held_out
@@ -41,11 +42,28 @@ class ActivityModel(Model):
         inputs = _inputs(examples.batch, names, categories)
         scaled = signed_log(inputs)
         trees, tree_odds = Trees.fit(inputs, label, held)
-        linear_odds = Logistic.fit(scaled[~held], label[~held], _PENALTY).log_odds(scaled[held])
-        blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, linear_odds)
-        losses = np.logaddexp(0, blends * (1 - 2 * label[held])).sum(axis=1)
-        share = float(_TREE_SHARES[losses.argmin()])
-        return cls(names, categories, Logistic.fit(scaled, label, _PENALTY), trees, share)
+        trial = Logistic.fit(scaled[~held], label[~held], _PENALTY)
+        blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, trial.log_odds(scaled[held]))
+        losses = np.logaddexp(0, blends * (1 - 2 * label[held]))
+        best = losses.sum(axis=1).argmin()
+        if previous and previous._does_better(examples.where(held), losses[best]):
+            return previous
+        linear = Logistic.fit(scaled, label, _PENALTY, start=trial)
+        return cls(
+            names, categories, linear, trees, float(_TREE_SHARES[best]), int(examples.frame["as_of"][-1])
+        )
+
+    def _does_better(self, held_out: Examples, rival_losses: np.ndarray) -> bool:
+        """Whether it clearly beats a rival on held-out customers' examples that neither has seen."""
+        unseen = held_out.frame["as_of"].to_numpy() > self.learned_until
+        examples = held_out.where(unseen)
+        if not len(examples):
+            return False
+        losses = np.logaddexp(0, logit(self.predict(examples.batch)) * (1 - 2 * examples.label))
+        customers = np.unique(examples.frame["key"].to_numpy(), return_inverse=True)[1]
+        margins = np.bincount(customers, rival_losses[unseen] - losses)
+        # The rival's trial lacked a fifth of the data and half of the trees, hence the allowance.
+        return bool(margins.sum() > 2 * np.sqrt((margins**2).sum()) + 0.01 * losses.sum())
 
     def predict(self, batch: Batch) -> np.ndarray:
         inputs = _inputs(batch, self.names, self.categories)
@@ -82,7 +100,18 @@ class ActivityModel(Model):
             or not 0 <= trees.feature.min() <= trees.feature.max() < size
         ):
             raise ValueError("the model refers to features that it does not name")
-        return cls(saved["names"], saved["categories"], linear, trees, saved["tree_share"])
+        return cls(
+            saved["names"], saved["categories"], linear, trees, saved["tree_share"], saved["learned_until"]
+        )
+
+
+def _after_the_first_horizon(examples: Examples) -> Examples:
+    """When a stream starts everyone looks new, so those examples go as soon as there are enough others."""
+    as_of = examples.frame["as_of"].to_numpy()
+    if not len(as_of):
+        return examples
+    later = as_of >= as_of[0] + examples.config.horizon - examples.config.window
+    return examples.where(later) if 0.5 < later.mean() < 1 else examples
 
 
 def _encode(examples: Examples, name: str) -> np.ndarray:

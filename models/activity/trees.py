@@ -10,18 +10,18 @@ from churnwatch.schemas.packing import Saved
 
 _DEPTH = 4
 _SPLITS = 2**_DEPTH - 1
-_MAX_TREES = 250
+_MIN_ROUNDS, _MAX_ROUNDS = 30, 120
 _BLOCK = 256  # rows evaluated together, so that their features stay in the cache
 _SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.08,
+    "learning_rate": 0.11,
     "max_depth": _DEPTH,
     "num_leaves": 12,
     "min_data_in_leaf": 60,
     "feature_fraction": 0.4,
     "lambda_l2": 30,
     "max_bin": 63,
-    "bin_construct_sample_cnt": 20_000,
+    "bin_construct_sample_cnt": 8_000,
     "feature_pre_filter": False,
     "num_threads": 1,
     "seed": 0,
@@ -48,18 +48,27 @@ class Trees:
 
     @classmethod
     def fit(cls, inputs: np.ndarray, label: np.ndarray, held: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The trees, and the log-odds that the held-out rows got from a trial without them."""
+        """The mean of two unlike ensembles, and the log-odds that the first gives the held-out rows.
+
+        The first splits greedily and stops by the held-out rows. The second splits at random thresholds,
+        which overfits less, and learns from all rows.
+        """
         import lightgbm
 
         everything = lightgbm.Dataset(inputs, label, params=_SETTINGS, free_raw_data=False).construct()
-        rounds, held_odds = 30, np.zeros(held.sum())
         if 0 < label[held].sum() < held.sum() and 0 < label[~held].sum() < (~held).sum():
             trial, validation = (everything.subset(np.flatnonzero(rows).tolist()) for rows in (~held, held))
-            stop = lightgbm.early_stopping(15, verbose=False)
-            booster = lightgbm.train(_SETTINGS, trial, _MAX_TREES, [validation], callbacks=[stop])
-            rounds = max(rounds, round(1.1 * booster.best_iteration))
-            held_odds = np.asarray(booster.predict(inputs[held], raw_score=True, num_threads=1))
-        return cls.from_booster(lightgbm.train(_SETTINGS, everything, rounds)), held_odds
+            stop = lightgbm.early_stopping(10, verbose=False, min_delta=2e-5)
+            greedy = lightgbm.train(_SETTINGS, trial, _MAX_ROUNDS, [validation], callbacks=[stop])
+        else:
+            greedy = lightgbm.train(_SETTINGS, everything, _MIN_ROUNDS)
+        rounds = max(_MIN_ROUNDS, greedy.best_iteration)
+        randomised = lightgbm.train(
+            _SETTINGS | {"extra_trees": True, "learning_rate": 0.16}, everything, rounds
+        )
+        first, second = cls.from_booster(greedy), cls.from_booster(randomised)
+        both = {name: np.concatenate([array, vars(second)[name]]) for name, array in vars(first).items()}
+        return cls(**both | {"value": both["value"] / 2}), first.log_odds(inputs[held])
 
     @classmethod
     def from_booster(cls, booster: Any) -> Self:

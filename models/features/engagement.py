@@ -49,8 +49,9 @@ class EngagementTracker(Tracker):
             return {f"customer_{name}": own[name] for name in _SHARED_WITH_EDGES}
         features = rhythm.describe(memory, memory.customers, rows)
         if memory.config.horizon < 7 * DAY:  # longer horizons hold every weekday
-            local = memory.as_of + memory.config.calendar.utc_offset(memory.as_of)
-            features["weekday"] = np.full(len(rows), (local // DAY + 3) % 7, np.float32)
+            today = (memory.as_of + memory.config.calendar.utc_offset(memory.as_of)) // DAY + 3  # Monday is 0
+            ahead = np.arange(today, today + max(memory.config.horizon // DAY, 1))
+            features["weekend_ahead"] = np.full(len(rows), np.mean(ahead % 7 >= 5), np.float32)
         seen = [stream for stream in _COUNTED if stream in memory.streams]
         for stream in seen if len(seen) > 1 else ():
             last = memory.customers[f"{stream}.last"][rows]

@@ -215,7 +215,8 @@ class Clock:
     def _is_fresh(self) -> bool:
         """Whether this close is the present one, rather than history or a backlog."""
         config = self.config
-        allowed = min(config.alerts.expire_after, max(config.window, HOUR) + config.grace)
+        behind = config.alerts.catch_up_after or max(config.window, HOUR)
+        allowed = min(config.alerts.expire_after, behind + config.grace)
         return not self.live or self.progress.now - self.state.as_of < allowed
 
     def _why_withheld(self, reply: Saved) -> str | None:

@@ -84,7 +84,7 @@ class Decoder:
 
     def _renamed(self, frame: pl.DataFrame) -> pl.DataFrame:
         dropped = {*self.theirs.values(), *self.theirs, *map(column_name, self.source.where), ""}
-        ignored = tuple(f"{column_name(name)}." for name in self.source.ignore)
+        ignored = tuple(f"{column_name(name)}." for name in self.source.ignore if name != "*")
         kept = [name for name in frame.columns if name not in dropped and not f"{name}.".startswith(ignored)]
         if "*" in self.source.ignore:
             kept = [name for name in kept if name in (OFFSET, PROBLEM, *self.stream.known)]

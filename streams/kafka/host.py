@@ -80,6 +80,7 @@ class Host:
         started = time.monotonic()
         self.sender.flush()  # the snapshot says that these were sent
         state = {"position": self.position, "sent": self.outbox.sent, "inbox": vars(self.inbox)}
+        log.debug("%s is writing a snapshot", self.name)
         self.changelog.store(pack("snapshot", state | {"machine": self.machine.save()}))
         self.cluster.trim({self.partition: self.position})
         self._snapshot_position, self._unsnapshotted_bytes = self.position, 0
@@ -99,6 +100,8 @@ class Host:
         for effect in deliver(self.machine, message["kind"], message["body"]) if message else ():
             if isinstance(effect, Send):
                 self.outbox.send(effect)
+                if effect[:2] == (0, "seal"):
+                    log.debug("closing the window to %s", times.iso(effect.body["as_of"]))
             elif isinstance(effect, Show):
                 self._show(*effect)
             else:

@@ -1,5 +1,6 @@
 """Loading files into the source topics, in time order."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -28,16 +29,19 @@ _NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?$"
 
 
 def produce(
-    folder: Path, config: Config, sealed: bool, progress: Callable[[str, float], None]
+    folder: Path, config: Config, sealed: bool, progress: Callable[[str, float], None], paced: bool = False
 ) -> Counter[str]:
-    """Returns the records sent, by topic. Bad records are sent too: a worker rejects them with a reason."""
+    """Returns the records sent, by topic. Bad records are sent too: a worker rejects them with a reason.
+
+    If `paced`, records dated in the future are not bad: each is sent when its time comes.
+    """
     files, cluster = find_files(folder, config), Cluster(config)
     sent, problems, last = Counter[str](), Counter[str](), NEVER
     with TimeSorter() as sorter:
         for number, file in enumerate(files):
             decoder = Decoder(file.stream, config)
             for batch in read_stream(file, decoder, lambda _: None):
-                rows = decode_batch(batch, [decoder], times.now())
+                rows = decode_batch(batch, [decoder], FOREVER // 2 if paced else times.now())
                 if file.stream in rows:
                     sorter.add(config.source_topic(file.stream), _records(batch, rows[file.stream], decoder))
                     if file.stream in EVENT_STREAMS:
@@ -60,7 +64,11 @@ def produce(
         sender = Sender(config, linger_ms=20, compression_type="lz4", delivery_report_only_error=True)
         while (due := sorter.next_due()) < FOREVER:
             # Window by window, so that no topic gets far ahead of another.
-            for topic, records in sorter.take(config.calendar.window_end(max(due, 0))).items():
+            end = config.calendar.window_end(max(due, 0))
+            if paced and end > times.now():
+                time.sleep(1)
+                end = times.now()
+            for topic, records in sorter.take(end).items():
                 for key, value in records.sort("due", maintain_order=True).select("id", "value").iter_rows():
                     sender.send(topic, value, key)
                 sent[topic] += records.height

@@ -12,7 +12,6 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.schemas.events import STREAMS
-from churnwatch.schemas.times import format_duration
 from churnwatch.streams.kafka.clients import TIMEOUT_S, Sender, Unreachable, connection, read_range, reader
 
 Partition = tuple[str, int]
@@ -145,17 +144,9 @@ class Cluster:
 
     def _check_settings(self) -> None:
         config = self.config
-        ours = {
-            "shards": config.shards,
-            "churn": config.churn,
-            "horizon": format_duration(config.horizon),
-            "window": format_duration(config.window),
-            "timezone": config.timezone,
-            "models": "all" if config.models is None else ",".join(sorted(config.models)) or "none",
-            "secret": hashlib.pbkdf2_hmac(
-                "sha256", config.secret.get_secret_value().encode(), config.name.encode(), 20_000
-            ).hex()[:16],
-        }
+        secret = config.secret.get_secret_value().encode()
+        ours = config.state_settings()
+        ours["secret"] = hashlib.pbkdf2_hmac("sha256", secret, config.name.encode(), 20_000).hex()[:16]
         if not (fixed := self.fixed_settings()):
             sender = Sender(config)
             sender.send(internal(config, "settings"), json.dumps(ours).encode())

@@ -17,7 +17,6 @@ from tests.engine import Engine
 SETTINGS = {"horizon": "7d", "models": None}
 KINDS = ("estimate", "edge_estimate", "alert", "cleared")
 every_model = pytest.mark.parametrize("name", model_names())
-pytestmark = pytest.mark.xdist_group("every_model")
 
 
 @pytest.fixture(scope="module")

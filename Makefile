@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export OMP_NUM_THREADS ?= 1
+export OPENBLAS_NUM_THREADS ?= 1
+export POLARS_MAX_THREADS ?= 1
+
+.PHONY: setup demo test lint broker bench
+
+setup: .venv/ready
+
+# TORCH=cpu takes PyTorch's small CPU build in place of the 5 GB CUDA one.
+.venv/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "churnwatch needs Python 3.11 or later")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		$(if $(TORCH),--torch-backend $(TORCH)) --editable '.[test]'
+	@echo "Compiling the kernels with a small backtest; this is needed once."
+	$(BIN)/churnwatch simulate --out .venv/warm-up --customers 600 --days 18
+	$(BIN)/churnwatch backtest .venv/warm-up --horizon 5d --out .venv/warm-up/out > /dev/null
+	rm -r .venv/warm-up
+	touch $@
+
+demo: setup
+	$(BIN)/churnwatch demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy churnwatch
+	$(BIN)/lint-imports
+
+test: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+broker: setup
+	$(BIN)/python -m churnwatch.local_broker
+
+bench: setup
+	$(BIN)/python -m benchmarks.throughput files
+	$(BIN)/python -m benchmarks.throughput kafka
+	$(BIN)/python -m benchmarks.costs

@@ -1,0 +1,75 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.times import DAY, HOUR, NEVER, SECOND
+from churnwatch.streams.clock.progress import PartitionTime, Progress, Report
+from tests.engine import moment
+
+NOW = moment(1000)
+
+
+def report(day=None, idle=False, at=NOW, offset=1):
+    time = NEVER if day is None else moment(day)
+    return Report(offset=offset, lag=0, watermark=time, latest=time, idle=idle, at=at)
+
+
+def watermark_after(*rounds):
+    """Each round is ten seconds after the last."""
+    progress = Progress(Config())
+    for number, reports in enumerate(rounds):
+        now = NOW + 10 * SECOND * number
+        progress.update(now, list(reports), {name: own | {"at": now} for name, own in reports.items() if own})
+    return progress.watermark
+
+
+def test_the_slowest_partition_sets_the_time():
+    assert watermark_after({"a": report(5), "b": report(3)}) == moment(3)
+
+
+def test_an_empty_partition_holds_the_clock_until_it_is_idle():
+    assert watermark_after(*[{"a": report(5), "b": report()}] * 3) == NEVER
+    assert watermark_after(*[{"a": report(5), "b": report(idle=True)}] * 2) == moment(5)
+
+
+def test_a_partition_that_wakes_with_the_others_is_waited_for():
+    woken = {"a": report(9), "b": report(2)}
+    assert watermark_after({"a": report(9), "b": report(idle=True)}, woken, woken) == moment(2)
+
+
+def test_a_new_partition_holds_the_clock_until_it_is_read():
+    assert watermark_after({"a": report(5)}, {"a": report(9), "new": None}) == moment(5)
+
+
+def test_the_wall_clock_moves_only_a_stream_that_is_near_the_present():
+    assert watermark_after(*[{"a": report(5, idle=True)}] * 3) == moment(5)
+    assert watermark_after(*[{"a": report(999.5, idle=True)}] * 3) >= NOW
+
+
+def test_a_replaying_router_does_not_turn_the_clock_back_or_call_a_partition_idle():
+    progress = Progress(Config())
+    progress.update(NOW, ["a"], {"a": report(5, offset=100)})
+    progress.update(NOW + HOUR, ["a"], {"a": report(1, idle=True, offset=50)})
+    assert (progress.watermark, progress.partitions["a"]["idle"]) == (moment(5), False)
+
+
+def test_a_seal_waits_for_its_offsets():
+    progress = Progress(Config.checked({"grace": "0s"}))
+    progress.seal_at(moment(9), {"a": 10, "b": 0})
+    progress.update(NOW, ["a", "b"], {"a": report(5, offset=7), "b": report(offset=0)})
+    assert progress.watermark == moment(5)
+    progress.update(NOW, ["a", "b"], {"a": report(8, offset=10)})
+    assert (progress.watermark, progress.seal) == (moment(9), None)
+
+
+@given(st.lists(st.integers(0, 1000), min_size=2, max_size=60), st.data())
+def test_no_single_record_or_burst_moves_a_partitions_time(seconds, data):
+    times, keys = [moment(0) + SECOND * n for n in seconds], list(range(1, len(seconds) + 1))
+    at, burst = data.draw(st.integers(0, len(times))), data.draw(st.sampled_from([1, 40]))
+    times[at:at], keys[at:at] = [moment(365)] * burst, [0] * burst
+    clock, size = PartitionTime(DAY), data.draw(st.integers(1, 70))
+    for start in range(0, len(times), size):
+        clock.observe(np.array(times[start : start + size]), np.array(keys[start : start + size], np.uint64))
+    assert clock.watermark < moment(1)
+    assert burst > 1 or clock.latest < moment(1)

@@ -1,0 +1,116 @@
+"""Files as people save them."""
+
+import gzip
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from churnwatch.backtesting import read_folder
+from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.streams.intake.sorting import TimeSorter
+
+CLEAN = "customer,item,ts,duration_s\n007,é,2024-01-02T10:00:00Z,1.5\nb,y,2024-01-13T00:00:00Z,\n"
+TABLE = pl.read_csv(CLEAN.encode(), schema_overrides={"customer": pl.String})
+
+
+def read(folder, name, content, **source):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    batches = list(read_folder(folder, Config.checked({"streams": {"plays": source}}), lambda *_: None))
+    (folder / name).unlink()
+    return {
+        stream: pl.concat([rows[stream] for rows in batches if stream in rows], how="diagonal")
+        for stream in set().union(*batches)
+    }
+
+
+def parquet():
+    TABLE.with_columns(pl.col("ts").str.to_datetime(time_zone="UTC")).write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+SPELLINGS = {
+    "semicolons and decimal commas": ("plays.csv", CLEAN.replace(",", ";").replace("1.5", "1,5")),
+    "tabs": ("plays.tsv", CLEAN.replace(",", "\t")),
+    "letter case": (
+        "Plays.CSV",
+        CLEAN.replace("customer,item,ts,duration_s", "Customer, ITEM ,Ts,Duration S"),
+    ),
+    "a title and empty rows": (
+        "plays.csv",
+        "Export of plays\n\n" + CLEAN.replace("\nb", "\n\n,,,\n \nb") + "\n",
+    ),
+    "Excel": ("plays.csv", "\ufeffsep=,\r\n" + CLEAN.replace("\n", ",\r\n")),
+    "old Mac": ("plays.csv", CLEAN.replace("\n", "\r")),
+    "UTF-16": ("plays.csv", CLEAN.encode("utf-16")),
+    "quotes": ("plays.csv", TABLE.write_csv(quote_style="always")),
+    "day first": (
+        "plays.csv",
+        CLEAN.replace("2024-01-02T10:00:00Z", "02/01/2024 10:00").replace(
+            "2024-01-13T00:00:00Z", "13/01/2024"
+        ),
+    ),
+    "month first": (
+        "plays.csv",
+        CLEAN.replace("2024-01-02T10:00:00Z", "1/2/24 10:00 AM").replace("2024-01-13T00:00:00Z", "1/13/24"),
+    ),
+    "gzip": ("plays.csv.gz", gzip.compress(CLEAN.encode())),
+    "JSON lines": ("plays.jsonl", "\ufeff" + TABLE.write_ndjson().replace("\n", "\r\n\n")),
+    "Parquet": ("plays.parquet", parquet()),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, spelling):
+    clean, other = read(tmp_path, "plays.csv", CLEAN), read(tmp_path, *SPELLINGS[spelling])
+    assert list(other) == ["plays"]
+    assert other["plays"].drop("offset").equals(clean["plays"].drop("offset"))
+
+
+def test_bad_rows_are_rejected_with_their_numbers(tmp_path):
+    rows = read(
+        tmp_path, "plays.csv", CLEAN.encode() + b"c,x\n\xe9,x,2024-01-01,1\nd,x,never,1\ne,x,2024-01-01,1\n"
+    )
+    assert rows["plays"]["customer"].to_list() == ["007", "b", "e"]
+    assert rows["rejected"].sort("offset").select("offset", "reason", "original").rows() == [
+        (4, "2 fields, but the header has 4", b"c,x"),
+        (5, "the record is not UTF-8; set the stream's encoding", b"\xe9,x,2024-01-01,1"),
+        (6, "ts is not a time", b"d,x,never,1"),
+    ]
+
+
+def test_another_encoding_can_be_set(tmp_path):
+    assert read(tmp_path, "plays.csv", CLEAN.encode("cp1252"), encoding="cp1252")["plays"]["item"][0] == "é"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("plays.csv", "customer,item,ts\na,x,03/04/2024\n", "day/month or month/day"),
+        ("plays.csv", "user,item,ts\na,x,2024-01-01\n", "no column customer"),
+        ("plays.csv", "customer,item,ts,TS\n", "two columns named ts"),
+        ("plays.csv.gz", gzip.compress(CLEAN.encode() * 50)[:-30], "cannot read"),
+        ("plays.parquet", CLEAN, "cannot read"),
+        ("notes.csv", CLEAN, "has no plays, calls"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, name, content, cause):
+    with pytest.raises(ChurnwatchError, match=cause):
+        read(tmp_path, name, content)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(st.integers(0, 40), max_size=30), max_size=6), st.sampled_from([0, 200, 10**6]))
+def test_rows_come_out_by_time_whether_or_not_they_fit_in_memory(batches, memory_bytes):
+    with TimeSorter(memory_bytes) as sorter:
+        for batch in batches:
+            sorter.add("plays", pl.DataFrame({"due": np.array(batch, np.int64)}))
+        for end in (10, 11, 50):
+            taken = sorter.take(end).get("plays", {"due": []})["due"]
+            assert sorted(taken) == sorted(due for batch in batches for due in batch if due < end)
+            batches = [[due for due in batch if due >= end] for batch in batches]

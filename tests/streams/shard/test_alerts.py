@@ -1,0 +1,154 @@
+"""The alert policy, the answers between closes, opting out and erasure."""
+
+import json
+
+import jsonschema
+import numpy as np
+import polars as pl
+import pytest
+
+from churnwatch.models.keys import text_key
+from churnwatch.schemas.outputs import SCHEMA_FOLDER
+from churnwatch.schemas.packing import pack
+from churnwatch.streams.messages import CLOCK
+from churnwatch.streams.records import as_json_lines
+from tests.engine import Engine, moment, ts
+
+DAYS = 20
+
+
+def visits(customers=400):
+    random = np.random.default_rng(0)
+    days, who = np.nonzero(random.random((DAYS, customers)) < random.uniform(0.1, 0.9, customers))
+    return [{"customer": f"c{n}", "ts": ts(day + 0.5)} for day, n in zip(days, who, strict=True)]
+
+
+def trained(**alerts):
+    return Engine(horizon="3d", shards=2, alerts=alerts).add("app_logs", visits())
+
+
+def sent_on(engine, day, kind="alert"):
+    records = engine.table(kind)
+    return records.filter(pl.col("as_of").dt.epoch("us") == moment(day)) if records.height else records
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return trained(budget=0.05).run()
+
+
+def test_the_budget_goes_to_the_riskiest_across_shards(engine):
+    first = engine.table("alert")["as_of"].min()
+    alerts, estimates = (
+        engine.table("alert").filter(as_of=first),
+        engine.table("estimate").filter(as_of=first),
+    )
+    assert abs(alerts.height - 0.05 * estimates.height) <= 1
+    others = estimates.join(alerts, on="customer", how="anti")
+    assert alerts["churn_probability"].min() >= others["churn_probability"].max()
+    assert set(engine.table("alert")["basis"]) == {"model"}
+
+
+def test_the_cooldown_is_kept(engine):
+    gaps = engine.table("alert").select(pl.col("as_of").diff().over("customer").dt.total_days()).to_series()
+    assert gaps.min() >= 3
+
+
+def test_a_return_clears_the_alert_at_the_time_of_the_event(engine):
+    cleared = engine.table("cleared").filter(trigger="event")
+    answered = cleared.join(engine.table("alert"), left_on="alert_id", right_on="id")
+    assert answered.height == cleared.height == cleared["alert_id"].n_unique() > 0
+    assert (answered["customer"] == answered["customer_right"]).all()
+    assert set(cleared["as_of"].dt.hour()) == {12}
+
+
+@pytest.mark.parametrize("kind", ["estimate", "alert", "cleared"])
+def test_records_match_their_schemas(engine, kind):
+    schema = json.loads((SCHEMA_FOLDER / f"{kind}.json").read_text())
+    for line in as_json_lines(kind, engine.published[kind][-1], engine.config).splitlines()[:20]:
+        jsonschema.validate(json.loads(line), schema, format_checker=jsonschema.FormatChecker())
+        assert len(line) < 2048
+
+
+def test_reasons_speak_of_the_customer(engine):
+    reasons = engine.table("alert")["reasons"]
+    assert reasons.list.len().is_between(1, 3).all()
+    assert reasons.explode().struct.field("text").str.contains(r"^active on \d+ days? in all").any()
+
+
+def test_a_threshold_a_cap_and_a_holdout():
+    engine = trained(threshold=0.3, cap=1, holdout=0.5).run()
+    alerts, counts = engine.table("alert"), engine.replay.counts()
+    assert alerts["churn_probability"].min() >= 0.3
+    assert alerts["customer"].is_unique().all()
+    assert 0.6 < counts["holdout"] / alerts.height < 1.6
+    assert counts["holdout_judged"] > 0
+
+
+def test_a_pause_sends_nothing_and_uses_no_cooldown():
+    engine = trained()
+    engine.replay.send(CLOCK, "pause", {"paused": True})
+    assert engine.run_to(12).restart().run_to(13).table("alert").is_empty()
+    engine.replay.send(CLOCK, "pause", {"paused": False})
+    riskiest = sent_on(engine.run_to(14), 14, "estimate").sort("churn_probability")["customer"][-1]
+    assert riskiest in sent_on(engine, 14)["customer"]
+
+
+def test_an_opt_out_stops_alerts_and_outlives_the_customer(engine):
+    customer = engine.table("alert")["customer"][0]
+    opted = (
+        trained(budget=0.05)
+        .add("customers", [{"customer": customer, "opt_out": "yes", "ts": ts(-500)}])
+        .run()
+    )
+    assert customer not in opted.table("alert")["customer"]
+    assert customer in opted.table("estimate")["customer"]
+
+
+def test_an_erased_customer_leaves_everything_and_does_not_come_back():
+    calls = [
+        {"caller": a, "callee": b, "ts": ts(day)}
+        for day in range(DAYS)
+        for a, b in (("secret", "c1"), ("c2", "secret"))
+    ]
+    engine = trained().add("calls", calls).run_to(10)
+    key = np.uint64(text_key("secret")).tobytes()
+    assert key in b"".join(pack("snapshot", machine.save()) for machine in engine.replay.machines.values())
+    engine.deliver("calls", [{"caller": "secret", "callee": "c3", "ts": ts(11)}])
+    engine.deliver("erasures", [{"customer": "secret"}] * 2).run()
+    for machine in engine.replay.machines.values():
+        snapshot = pack("snapshot", machine.save())
+        assert b"secret" not in snapshot
+        assert key not in snapshot
+    assert engine.table("erased")["customer"].to_list() == ["secret"]
+    assert engine.table("estimate").filter(customer="secret").height == 10
+    assert set(engine.table("rejected")["original"]) == {""}
+    assert engine.features("c2")["degree"] == 0
+
+
+def test_a_cancellation_is_answered_at_once_and_only_a_renewal_clears_it():
+    def transaction(n, day, until, **more):
+        return {"customer": f"c{n}", "ts": ts(day), "expires_at": ts(until), **more}
+
+    history = []
+    for n in range(300):  # every third cancels and leaves; the others keep renewing
+        start = n % 10
+        history += [transaction(n, day, day + 4) for day in range(start, 30 if n % 3 else start + 5, 4)]
+        history += [] if n % 3 else [transaction(n, start + 5.5, start + 8, cancel=1)]
+    engine = (
+        Engine(churn="subscription", horizon="3d", alerts={"budget": 0})
+        .add("transactions", history)
+        .run_to(25)
+    )
+    windows = engine.table("estimate").filter(trigger="window")
+
+    engine.deliver("transactions", [transaction(1, 25.25, 27, cancel=1)])
+    alert = sent_on(engine, 25.25).row(0, named=True)
+    assert (alert["customer"], alert["trigger"]) == ("c1", "event")
+    assert alert["churn_probability"] > 2 * windows.filter(customer="c1")["churn_probability"][-1]
+    engine.deliver("transactions", [transaction(1, 25.3, 26, cancel=1)])
+    assert sent_on(engine, 25.3).is_empty()
+    assert sent_on(engine, 25.3, "cleared").is_empty()
+    engine.deliver("transactions", [transaction(1, 25.5, 60)])
+    assert sent_on(engine, 25.5, "cleared")["alert_id"].to_list() == [alert["id"]]
+    assert engine.table("estimate").filter(trigger="window").equals(windows)
