@@ -73,7 +73,8 @@ def execute(*command: object) -> tuple[float, str]:
                     if pid == process.pid:
                         process.returncode = os.waitstatus_to_exitcode(status)
         except BaseException:
-            os.killpg(process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             raise
         output.seek(0)
         errors.seek(0)
@@ -189,6 +190,7 @@ def measure(name: str, contender: Contender, plays: pl.DataFrame) -> Result:
         except BrokerError as error:
             raise click.ClickException(str(error)) from None
     check(name, summary, plays)
+    click.echo(f"{name}: {cpu_s:.1f} CPU seconds", err=True)
     return Result(name, len(plays), cpu_s)
 
 
@@ -217,6 +219,8 @@ def main(source: str, events: int, faust_events: int, only: tuple[str, ...]) -> 
     contenders = FILES if source == "files" else KAFKA
     if unknown := set(only) - set(contenders):
         raise click.UsageError(f"no contender {min(unknown)!r}: choose from {', '.join(contenders)}")
+    # polars' own Ctrl-C handler would resume the wait for a contender instead of ending it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     plays, results = workload(events), []
     for name in only or contenders:
         if name == "churnwatch":
