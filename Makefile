@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without cached bytecode every command spends seconds on its imports.
+unexport PYTHONDONTWRITEBYTECODE
 export OMP_NUM_THREADS ?= 1
 export OPENBLAS_NUM_THREADS ?= 1
 export POLARS_MAX_THREADS ?= 1
@@ -18,6 +20,7 @@ setup: .venv/ready
 	@echo "Compiling the kernels with a small backtest; this is needed once."
 	$(BIN)/churnwatch simulate --out .venv/warm-up --customers 600 --days 18
 	$(BIN)/churnwatch backtest .venv/warm-up --horizon 5d --out .venv/warm-up/out > /dev/null
+	$(BIN)/python -c 'import churnwatch.streams.kafka.agents, churnwatch.dashboard.server'
 	rm -r .venv/warm-up
 	touch $@
 

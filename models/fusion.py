@@ -12,7 +12,7 @@ from churnwatch.schemas.packing import Saved
 _BATCH = 2_000
 _MEMORY = 40_000  # examples; older ones count e times less
 _INDEPENDENT_SHARE = 0.15  # the same customer is sampled again and again, with the same outcome
-_PRIOR_SPREAD = {"slope": 0.06, "level": 0.08}
+_PRIOR_SPREAD = {"slope": 0.03, "level": 0.035}  # labels lag, and refits recalibrate too
 _MODEL_PRIOR_SPREAD = 0.4
 _DRIFT_BATCH = 500
 

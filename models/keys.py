@@ -1,6 +1,7 @@
 """64-bit keys for ids. They are stored and they decide shards and samples, so they never change."""
 
 import hashlib
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -11,12 +12,27 @@ NO_KEY = np.uint64(0)  # the key of a missing id, and of no other
 
 def text_keys(texts: pl.Series) -> np.ndarray:
     """SipHash-1-3 of each text."""
-    if texts.is_empty():
-        return np.zeros(0, np.uint64)
-    array = texts.fill_null("").to_arrow(compat_level=pl.CompatLevel.oldest())
+    return slice_keys(*text_bytes(texts))
+
+
+def text_bytes(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The texts end to end, and where each starts and the last ends. A null is empty."""
+    array = (texts.fill_null("") if texts.has_nulls() else texts).to_arrow(
+        compat_level=pl.CompatLevel.oldest()
+    )
     _, offsets, data = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    return _hash_slices(np.frombuffer(data or b"\0", np.uint8), bounds, NO_KEY, NO_KEY)
+    bounds = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
+    return np.frombuffer(data or b"\0", np.uint8), bounds
+
+
+def slice_keys(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    return _hash_slices(data, bounds, NO_KEY, NO_KEY)
+
+
+@lru_cache(maxsize=1024)
+def name_key(name: str) -> int:
+    """For the few names of streams and columns."""
+    return text_key(name)
 
 
 def text_key(text: str) -> int:

@@ -1,5 +1,6 @@
 """Growing columns whose rows are found by a 64-bit key."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ class Table:
     def _reserve(self, rows: int) -> None:
         if rows > len(self._keys):
             # Pages that are never written cost no memory, so room to grow is nearly free.
-            keys, self._keys = self.keys, np.empty(2 * rows, np.uint64)
+            keys, self._keys = self.keys, np.empty(4 * rows, np.uint64)
             self._keys[: self.size] = keys
             for name in self._columns:
                 self._resize(name)
@@ -120,7 +121,7 @@ class Table:
 
 def _as_bytes(column: np.ndarray) -> np.ndarray:
     """numpy copies records field by field; as bytes they are copied in one go."""
-    width = column.itemsize * int(np.prod(column.shape[1:]))
+    width = column.itemsize * math.prod(column.shape[1:])
     return np.ascontiguousarray(column).reshape(-1).view(np.uint8).reshape(len(column), width)
 
 

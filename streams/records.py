@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from churnwatch.models.keys import mix, text_key, text_keys
+from churnwatch.models.keys import mix, name_key, text_keys
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.outputs import SURVIVAL_COLUMNS, SURVIVAL_DAYS, VERSION
 
@@ -68,7 +68,7 @@ def as_json_lines(kind: str, frame: pl.DataFrame, config: Config) -> bytes:
 
 def _record_ids(kind: str, subjects: np.ndarray, moments: np.ndarray) -> pl.Series:
     """Version 8 UUIDs that depend only on what a record is about."""
-    salted = mix(subjects, text_key(kind))
+    salted = mix(subjects, name_key(kind))
     octets = np.stack([mix(salted, moments), mix(mix(salted, 1), moments)], axis=1).view(np.uint8)
     octets[:, 6], octets[:, 8] = octets[:, 6] & 0x0F | 0x80, octets[:, 8] & 0x3F | 0x80
     text = np.full((len(octets), 36), ord("-"), np.uint8)

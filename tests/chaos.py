@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -126,6 +127,14 @@ def run_chaos(folder, faults, seed, customers=200):
                 del records[: len(due)]
             live.seal(until)
 
+        def has_closed(end):
+            clock = live.clock()
+            return (
+                clock["as_of"] >= end
+                and clock["phase"] == "open"
+                and clock["at"] > times.now() - times.SECOND
+            )
+
         feed(ends[3])
         chaos, recoveries = Chaos(live, broker, seed), []
         live.wait_until_closed(ends[3])
@@ -135,14 +144,8 @@ def run_chaos(folder, faults, seed, customers=200):
             time.sleep(chaos.random.uniform(0, 0.5))
             chaos.inflict(fault)
             since = time.monotonic()
-            wait_for(
-                lambda: (
-                    live.clock()["as_of"] >= end - times.DAY * chaos.random.randint(0, 1)
-                    and live.clock()["at"] > times.now() - 10**6
-                ),
-                300,
-                fault,
-            )  # noqa: B023
+            target = end - times.DAY * chaos.random.randint(0, 1)  # the next fault may meet a backlog
+            wait_for(partial(has_closed, target), 300, f"a close after: {fault}")
             recoveries.append(time.monotonic() - since)
         feed(ends[-1])
         live.wait_until_closed(ends[-1], 300)
@@ -157,7 +160,7 @@ def run_chaos(folder, faults, seed, customers=200):
                 [{"id": stream} for stream in rejected.elements()], [{"id": s} for s in events]
             ),
         }
-        # Answers between closes take the time of whichever event arrived first, so only their number is fixed.
+        # Answers between closes take the time of whichever event arrived first, so count them only.
         answers = (
             Counter((r["type"], r["customer"]) for r in own if r["trigger"] == "event")
             for own in (published_alerts, alerts)

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import os
 import sys
 
@@ -28,6 +29,7 @@ commands.add_command(model.model)
 def main() -> None:
     for pool in _THREAD_POOLS:  # batches are small, so more threads would only spin
         os.environ.setdefault(pool, "1")
+    gc.set_threshold(500_000)  # batches are many short-lived objects, none in a cycle
     try:
         commands(prog_name="churnwatch", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as request:

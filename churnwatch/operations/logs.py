@@ -17,4 +17,5 @@ def start_logging(log_format: str = "text", verbose: bool = False) -> None:
         _JsonLines() if log_format == "json" else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     )
     logging.basicConfig(handlers=[handler], level=logging.ERROR)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry, many times a second
     logging.getLogger("churnwatch").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -47,12 +47,14 @@ def simulate(
 def _check(out: Path, customers: int, days: int, seed: int, without: Collection[str], format: str) -> None:
     for name, value, least in (("customers", customers, 1), ("days", days, 1), ("seed", seed, 0)):
         if value < least:
-            raise ValueError(f"{name} must be at least {least}, not {value}")
+            raise ChurnwatchError(f"{name} must be at least {least}, not {value}")
     if unknown := sorted(set(without) - set(EFFECTS)):
-        raise ValueError(f"unknown effect {unknown[0]!r}: choose from {', '.join(EFFECTS)}")
+        raise ChurnwatchError(f"unknown effect {unknown[0]!r}: choose from {', '.join(EFFECTS)}")
     if format not in FORMATS:
-        raise ValueError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
+        raise ChurnwatchError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
     for other in (*FORMATS, "csv.gz"):
         for stream in STREAMS:
             if other != format and (path := out / f"{stream}.{other}").exists():
-                raise ValueError(f"{path} would be read along with the new files: choose an empty folder")
+                raise ChurnwatchError(
+                    f"{path} would be read along with the new files: choose an empty folder"
+                )

@@ -1,6 +1,7 @@
 """A customer's activity, over all streams together and in each."""
 
 import numpy as np
+from numba import njit
 
 from churnwatch.models.base import Events, Features, Level, Memory, Tracker
 from churnwatch.models.features import rhythm
@@ -37,10 +38,7 @@ class EngagementTracker(Tracker):
 
     def _count(self, stream: str, rows: np.ndarray, times: np.ndarray) -> None:
         last, recent = (self.memory.customers[f"{stream}.{name}"] for name in ("last", "recent"))
-        horizon, before = self.memory.config.horizon, last[rows]
-        np.maximum.at(last, rows, times)
-        recent[rows] *= np.exp((before - last[rows]) / horizon)
-        np.add.at(recent, rows, np.exp((times - last[rows]) / horizon).astype(np.float32))
+        _count(last, recent, rows.astype(np.int32), times.astype(np.int64), self.memory.config.horizon)
 
     def features(self, level: Level, rows: np.ndarray) -> Features:
         memory = self.memory
@@ -60,3 +58,11 @@ class EngagementTracker(Tracker):
             features[f"{stream}_recency"] = (age / DAY).astype(np.float32)
             features[f"{stream}_recent"] = np.nan_to_num(recent).astype(np.float32)
         return features
+
+
+@njit(cache=True)
+def _count(last: np.ndarray, recent: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int) -> None:
+    for at, row in enumerate(rows):
+        decay = np.exp(-abs(times[at] - last[row]) / horizon)
+        recent[row] = recent[row] * decay + 1 if times[at] >= last[row] else recent[row] + decay
+        last[row] = max(last[row], times[at])

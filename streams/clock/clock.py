@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -87,10 +88,12 @@ class Clock:
             state.phase = "open" if self.config.keeps_state_only else "model"
             yield from self._proceed()
 
-    def on_trained(self, as_of: int, **answer: object) -> Effects:
-        if as_of == self.state.asked_at:
+    def on_trained(self, as_of: int, **answer: Any) -> Effects:
+        if self.state.awaiting and as_of == self.state.asked_at:
             self.state.answer = answer
             yield from self._proceed()
+        elif answer["bundle"]:  # it timed out, but is still the best there is
+            self.shelf.add(answer["bundle"])
 
     def on_scored(self, shard: int, **reply: object) -> Effects:
         state = self.state

@@ -6,9 +6,10 @@ import numpy as np
 
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
-from churnwatch.schemas.times import FOREVER, NEVER, SECOND
+from churnwatch.schemas.times import FOREVER, MINUTE, NEVER, SECOND
 
 _VOTES = 15
+_GONE = 10 * MINUTE
 _SETTLE = 2 * SECOND  # an idle partition must be seen idle this long after the others moved
 
 
@@ -57,9 +58,11 @@ class Progress:
 
     def update(self, now: int, partitions: list[str], reports: dict[str, Report]) -> None:
         self.now = max(self.now, now)
-        self.partitions = {name: self.partitions.get(name) for name in partitions} | (
-            {} if now >= self.now else self.partitions
-        )
+        # A topic that a router does not see just now may not have been deleted.
+        recent = [
+            name for name, report in self.partitions.items() if report and self.now - report["at"] < _GONE
+        ]
+        self.partitions = {name: self.partitions.get(name) for name in sorted({*partitions, *recent})}
         for name, report in reports.items():
             known = self.partitions.get(name) or report
             if report["offset"] >= known["offset"]:  # a router that replays knows less than we do

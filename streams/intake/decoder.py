@@ -4,14 +4,14 @@ Rows have `offset`, `ts`, `due` (the time by which a close must have them), `key
 `event_id`, or 0), `content` (a key for the whole record), their ids, and their stream's own columns.
 """
 
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 from zoneinfo import available_timezones
 
 import numpy as np
 import polars as pl
 
-from churnwatch.models.keys import NO_KEY, mix, text_key, text_keys
+from churnwatch.models.keys import NO_KEY, mix, name_key, slice_keys, text_bytes, text_keys
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.events import (
     CATEGORY,
@@ -95,17 +95,22 @@ class Decoder:
 
     def _ids(self, fields: Fields) -> dict[str, pl.Series | np.ndarray]:
         ids = [fields.text(name) for name in self.stream.ids]
+        keys = []
         for name, texts in zip(self.stream.ids, ids, strict=True):
-            blank = (texts.str.strip_chars().str.len_bytes().fill_null(0) == 0).to_numpy()
+            data, bounds = text_bytes(texts)
+            keys.append(slice_keys(data, bounds))
+            blank = keys[-1] == NO_KEY
+            if (data.take(bounds[:-1], mode="clip") <= ord(" ")).any():
+                blank |= (texts.str.strip_chars() == "").fill_null(True).to_numpy()
             fields.problems.flag(blank, f"{self.their_name(name)} is missing")
-            long = (texts.str.len_bytes().fill_null(0) > MAX_ID_BYTES).to_numpy()
-            fields.problems.flag(long, f"{self.their_name(name)} is longer than {MAX_ID_BYTES} bytes")
-        columns: dict[str, pl.Series | np.ndarray] = {"key": text_keys(ids[0])}
+            too_long = f"{self.their_name(name)} is longer than {MAX_ID_BYTES} bytes"
+            fields.problems.flag(np.diff(bounds) > MAX_ID_BYTES, too_long)
+        columns: dict[str, pl.Series | np.ndarray] = {"key": keys[0]}
         columns["item" if self.stream.name == "items" else "customer"] = ids[0]
         if self.stream.name == "plays":
-            columns |= {"item": ids[1], "item_key": text_keys(ids[1])}
+            columns |= {"item": ids[1], "item_key": keys[1]}
         if self.stream.name == "calls":
-            columns |= {"other": ids[1], "other_key": text_keys(ids[1])}
+            columns |= {"other": ids[1], "other_key": keys[1]}
         return columns
 
     def _times(self, fields: Fields, now: int) -> dict[str, np.ndarray]:
@@ -196,14 +201,11 @@ def _content_keys(columns: dict[str, pl.Series | np.ndarray]) -> np.ndarray:
         if name in ("offset", "ts", "due", "customer", "item", "other"):
             continue
         if isinstance(column, np.ndarray):
-            total += mix(column.astype(np.uint64), _name_key(name))
+            total += mix(column.astype(np.uint64), name_key(name))
         elif column.null_count() < len(column):
             bits = text_keys(column) if column.dtype == pl.String else column.to_numpy().view(np.uint32)
-            total += mix(bits.astype(np.uint64), _name_key(name)) * column.is_not_null().to_numpy()
+            total += mix(bits.astype(np.uint64), name_key(name)) * column.is_not_null().to_numpy()
     return total
-
-
-_name_key = lru_cache(maxsize=1024)(text_key)
 
 
 @cache

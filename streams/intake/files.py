@@ -2,8 +2,9 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.schemas.events import MAX_COLUMNS, MAX_RECORD_BYTES, STREAMS, TIME_COLUMNS, column_name
 from churnwatch.streams.intake.csv_files import read_csv
 from churnwatch.streams.intake.decoder import Decoder
-from churnwatch.streams.intake.json_records import JsonParser
-from churnwatch.streams.intake.raw import OFFSET, RawBatch
+from churnwatch.streams.intake.json_records import EMPTY, JsonParser
+from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 from churnwatch.streams.intake.timestamps import AMBIGUOUS, DAY_AND_MONTH
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
@@ -73,7 +74,8 @@ def read_stream(file: InputFile, decoder: Decoder, progress: Callable[[int], Non
 
 
 def has_day_and_month(batch: RawBatch, columns: list[str]) -> bool:
-    return _day_and_month(batch, columns).height > 0
+    samples = (batch.frame[name].head(200) for name in columns if batch.frame.schema.get(name) == pl.String)
+    return any(text and re.match(DAY_AND_MONTH, text) for sample in samples for text in sample.to_list())
 
 
 def date_order(path: Path | str, batches: Iterator[RawBatch], columns: list[str]) -> str:
@@ -126,16 +128,16 @@ def _read_lines(stream: io.BufferedReader, name: str) -> Iterator[RawBatch]:
     parser, line_number = JsonParser(), 1
     while block := stream.read(_BLOCK_BYTES):
         rest = stream.readline(MAX_RECORD_BYTES + 1)
-        lines = (block + rest).splitlines()
+        lines = (block + rest).removesuffix(b"\n").split(b"\n")
         while rest and not rest.endswith(b"\n"):  # an overlong line is rejected, not held in memory
             rest = stream.readline(_BLOCK_BYTES)
         numbers = np.arange(line_number, line_number + len(lines))
         line_number += len(lines)
-        if not all(map(bytes.strip, lines)):
-            filled = [bool(line.strip()) for line in lines]
-            lines, numbers = [line for line in lines if line.strip()], numbers[filled]
-        if lines:
-            yield from parser.parse(name, lines, numbers)
+        for batch in parser.parse(name, lines, numbers):
+            if PROBLEM in batch.frame.columns:  # in a file, an empty line is no record
+                yield replace(batch, frame=batch.frame.filter(batch.frame[PROBLEM].ne_missing(EMPTY)))
+            else:
+                yield batch
 
 
 def _read_parquet(stored: pa.NativeFile, name: str) -> Iterator[RawBatch]:

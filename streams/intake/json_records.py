@@ -11,6 +11,8 @@ import polars as pl
 from churnwatch.schemas.events import MAX_COLUMNS, MAX_NESTING, MAX_RECORD_BYTES, column_name
 from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 
+EMPTY = "the record is empty"
+
 _Scalar = str | int | float | bool | None
 _UNREADABLE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 _MAX_BATCH_COLUMNS = 4 * MAX_COLUMNS
@@ -25,18 +27,11 @@ class JsonParser:
     def parse(self, source: str, values: Sequence[bytes], offsets: np.ndarray) -> Iterator[RawBatch]:
         if values and not self._keys:
             self._general(values[:20])
-        decode, structs, unusual = self._decode, [], []
-        for at, value in enumerate(values):
-            try:
-                if len(value) > MAX_RECORD_BYTES:
-                    raise ValueError
-                structs.append(decode(value))
-            except _UNREADABLE:
-                unusual.append(at)
+        structs, unusual = self._familiar(values)
         columns = {
             column_name(key): list(map(attrgetter(f"f{n}"), structs)) for n, key in enumerate(self._keys)
         }
-        frame = _text_frame(columns, np.delete(offsets, unusual))
+        frame = _text_frame(columns, np.delete(offsets, unusual) if unusual else offsets)
         if unusual:
             records = self._general([values[at] for at in unusual])
             names = dict.fromkeys(name for record in records for name in record)
@@ -48,6 +43,20 @@ class JsonParser:
             columns = {name: [record.get(name) for record in records] for name in names}
             frame = pl.concat([frame, _text_frame(columns, offsets[unusual])], how="diagonal").sort(OFFSET)
         yield RawBatch(source, frame, lambda wanted: [values[at] for at in np.searchsorted(offsets, wanted)])
+
+    def _familiar(self, values: Sequence[bytes]) -> tuple[list[Any], list[int]]:
+        """The records that fit the struct, and the positions of the others."""
+        if not all(values) or max(map(len, values), default=0) > MAX_RECORD_BYTES:
+            values = [value if value and len(value) <= MAX_RECORD_BYTES else b"" for value in values]
+        structs: list[Any] = []
+        unusual: list[int] = []
+        decoded = map(self._decode, values)
+        while True:
+            try:
+                structs.extend(decoded)  # keeps what came before a failure, and resumes after it
+                return structs, unusual
+            except _UNREADABLE:
+                unusual.append(len(structs) + len(unusual))
 
     def _general(self, values: Sequence[bytes]) -> list[dict[str, _Scalar]]:
         records: list[dict[str, _Scalar]] = []
@@ -93,7 +102,7 @@ def flatten(document: dict[str, Any]) -> dict[str, _Scalar]:
 
 def _read(value: bytes | None) -> dict[str, Any]:
     if not value or value.isspace():
-        raise ValueError("the record is empty")
+        raise ValueError(EMPTY)
     if len(value) > MAX_RECORD_BYTES:
         raise ValueError(f"the record is larger than {MAX_RECORD_BYTES} bytes")
     try:

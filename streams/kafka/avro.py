@@ -10,7 +10,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient, topic_record_s
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.serialization import MessageField, SerializationContext
-from httpx import HTTPError
+from httpx2 import HTTPError
 
 from churnwatch.schemas.avro import avro_schema
 from churnwatch.schemas.config import Config

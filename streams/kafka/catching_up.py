@@ -1,15 +1,18 @@
 """Knowing when all that the topics held at the start has been applied."""
 
 from churnwatch.schemas import times
+from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.streams.kafka.loading import seal
 from churnwatch.streams.kafka.status import StatusFeed
-from churnwatch.streams.kafka.topics import Cluster, internal
+from churnwatch.streams.kafka.topics import Cluster, internal, source_topics
 
 
 class CatchUp:
     def __init__(self, cluster: Cluster) -> None:
         self.shards = cluster.config.shards
         self.counts: dict[str, int] = {}
+        if not cluster.partitions(source_topics(cluster.config)):
+            raise ChurnwatchError(f"{cluster.config.broker} has none of the source topics")
         seal(cluster, None)
         self._sealed_at = cluster.span((internal(cluster.config, "control"), 0))[1]
         self._feed, self._closed_at = StatusFeed(cluster), times.FOREVER

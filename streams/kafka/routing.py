@@ -1,6 +1,5 @@
 """A router's process: source topics in, micro-batches to the shards, progress to the clock."""
 
-import gc
 import threading
 import time
 from collections import deque
@@ -184,8 +183,6 @@ class Router:
 
 
 def run_router(config: Config, stop: threading.Event) -> None:
-    gc.freeze()
-    gc.set_threshold(10 * _BATCH_RECORDS)  # a batch is a great many short-lived objects, none in a cycle
     settings = {"queued_min_messages": 2 * _BATCH_RECORDS, "topic_metadata_refresh_interval_ms": 5000}
     with closing(group_member(config, "routers", **settings)) as consumer:
         router, next_report = Router(config, consumer), 0.0

@@ -79,7 +79,8 @@ class Cluster:
             except KafkaException:  # a leader is being elected
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(0.2)
+                time.sleep(0.3)
+                self.admin = AdminClient(connection(self.config))  # the old one would keep its stale leader
         return {}
 
     def span(self, partition: Partition) -> tuple[int, int]:

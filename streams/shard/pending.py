@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.base import Events, Memory
-from churnwatch.models.keys import NO_KEY, mix, text_key
+from churnwatch.models.keys import NO_KEY, mix, name_key
 from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import NEVER
@@ -85,7 +85,7 @@ class Pending:
         if not len(named):
             return frame
         known = self.event_ids.size
-        rows = self.event_ids.intern(mix(ids[named], text_key(stream)))
+        rows = self.event_ids.intern(mix(ids[named], name_key(stream)))
         self.event_ids["seen_at"][rows] = as_of
         # New rows are numbered upwards, so an id is new exactly when its row is the highest so far.
         repeated = named[rows <= np.maximum.accumulate(np.r_[known - 1, rows[:-1]])]
@@ -117,6 +117,8 @@ class Pending:
 
 def _in_order(frame: pl.DataFrame) -> pl.DataFrame:
     times = frame["ts"].to_numpy()
-    if (times[1:] > times[:-1]).all():
-        return frame.rechunk()
-    return frame.sort("ts", "content").rechunk()
+    order = np.argsort(times, kind="stable")  # fast on what is nearly in order
+    same = np.diff(times[order]) == 0
+    tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
+    order[tied] = order[tied][np.lexsort((frame["content"].to_numpy()[order[tied]], times[order[tied]]))]
+    return frame[order].rechunk()

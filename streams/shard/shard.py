@@ -95,7 +95,7 @@ class Shard:
             }
             if any(part is not None for part in observed.values()):
                 yield Send(TRAINER, "observed", observed | {"level": level})
-        volumes = {stream: frame["key"].n_unique() for stream, frame in events.items()}
+        volumes = {stream: frame["key"].n_unique() for stream, frame in events.items() if scoring}
         if as_of // _TIDY_EVERY > previous // _TIDY_EVERY:
             self._tidy()
         if scoring:
@@ -173,7 +173,7 @@ class Shard:
         self.digest.note_rejects(rejected)
         erased = pl.Series(self.privacy.is_erased(rejected["key"].to_numpy()))
         originals = rejected["original"].zip_with(~erased, pl.Series([b""] * rejected.height))
-        return Publish("rejected", rejected.with_columns(originals, as_of=max(self.memory.as_of, 0)))
+        return Publish("rejected", rejected.with_columns(originals, as_of=self._last_close()))
 
     def _erase(self, erasures: pl.DataFrame) -> Effects:
         erasures = erasures.unique("key", maintain_order=True)
@@ -191,7 +191,10 @@ class Shard:
         if own.height:
             self.counts["erased"] += own.height
             yield Send(TRAINER, "forget", {"keys": own["key"].to_numpy()})
-            yield Publish("erased", own.select("customer", "key", as_of=max(self.memory.as_of, 0)))
+            yield Publish("erased", own.select("customer", "key", as_of=self._last_close()))
+
+    def _last_close(self) -> pl.Expr:
+        return pl.lit(max(self.memory.as_of, 0), pl.Int64)
 
     def _open_until(self) -> int | None:
         started = self.memory.as_of > NEVER and not self.config.keeps_state_only

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from polars import col
 
+from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.simulator import EFFECTS, STREAMS, simulate
 from churnwatch.simulator.app_logs import COMPLAINTS
 
@@ -183,7 +184,7 @@ def test_one_customer_and_days_without_events(tmp_path):
 )
 def test_bad_arguments_are_named(tmp_path, arguments, message):
     (tmp_path / "plays.csv").touch()
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ChurnwatchError, match=message):
         simulate(tmp_path, **arguments)
 
 
