@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from datetime import date
 from pathlib import Path
 
+from churnwatch.schemas.errors import ChurnwatchError
+
 EFFECTS = ("affinity", "context", "contagion", "billing", "topics", "order")
 FORMATS = ("csv", "jsonl", "parquet")
 STREAMS = ("plays", "calls", "app_logs", "transactions", "customers", "items")
