@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from churnwatch.models.base import Level, Model
 from churnwatch.models.bundle import Panel
@@ -55,7 +56,8 @@ class Learner:
             if new_share < _EAGER_REFIT_SHARE or not self.fusion.has_drifted():
                 return None
             self.record.drifts += 1
-        return self._refit(self.sample.examples(as_of), streams)
+        with threadpool_limits(1):  # sums are rounded differently on more threads
+            return self._refit(self.sample.examples(as_of), streams)
 
     def adopt(self, panel: Panel) -> None:
         """Carry on from an imported bundle."""

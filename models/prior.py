@@ -14,4 +14,6 @@ def prior_probability(batch: Batch, level: Level, config: Config) -> np.ndarray:
         manual = features.get("transactions_auto_renew_last", np.nan) == 0
         return sigmoid(-2.5 + 4 * features["cancelled"] + 1.5 * manual + 5 * np.sqrt(overdue))
     # The chance of no active day when their number is Poisson with an uncertain (gamma) mean.
-    return (1 + features["expected_days"].astype(np.float64) / 1.5) ** -1.5
+    watched = np.minimum(features["tenure"].astype(np.float64) / config.horizon_days, 1)
+    expected = np.maximum(features["days_horizon"], 0.5) / (watched + 0.3)
+    return (1 + expected / (3 + features["recency"] / config.horizon_days)) ** -3

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from churnwatch.models.base import LEVELS, Level
 from churnwatch.models.bundle import Panel, open_bundle, pack_bundle
@@ -44,7 +45,8 @@ class Trainer:
             was_useful = learner.panel.beats_chance
             examples = learner.update(as_of, frozenset(streams), outages)
             if examples is not None and level == "customer":
-                self.curve = HazardCurve.fit(examples)
+                with threadpool_limits(1):
+                    self.curve = HazardCurve.fit(examples)
             if level == "customer" and was_useful and not learner.panel.beats_chance:
                 alarms.append(("no_skill", "the live score is no better than chance; alerts stop"))
             changed |= examples is not None or self._drifted(level, learner.panel)

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from churnwatch.models.base import CATEGORICAL, Features
+from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.outputs import Reason
 
 Lookup = Callable[[str], float]
@@ -27,6 +28,23 @@ _PREFIXES = {
     "contacts": ("degree", "reciprocity", "contacts_", "calls_received"),
     "items": ("item",),
     "profile": ("profile_",),
+}
+_ENDINGS = {
+    "last": "latest {} is {:.3g}",
+    "mean": "average {} is {:.3g}",
+    "max": "highest {} is {:.3g}",
+    "recent": "recent {} adds up to {:.3g}",
+    "trend": "latest {} is {:.0%} of the usual",
+    "recency": "no {} for {:.0f} days",
+}
+_SENTENCES = {
+    "discount": "last paid {:.3g} under the list price",
+    "daily_price": "pays {:.3g} a day",
+    "cancellations": "cancellations so far: {:.0f}",
+    "items_live": "items played lately: {:.0f}",
+    "items_ever": "items ever played: {:.0f}",
+    "items_lapse_rate": "{:.0%} of players lately dropped the same items",
+    "degree": "contacts: {:.0f}",
 }
 
 
@@ -83,11 +101,21 @@ def _word(code: str, strongest: str, value: Lookup) -> tuple[float, str]:
         return trend, "active less often than before"
     if code == "contacts" and (quiet := value("contacts_quiet") * value("degree")) >= 0.5:
         return quiet, f"{quiet:.0f} of {_count(value('degree'), 'contact')} inactive"
-    words = strongest.removeprefix(CATEGORICAL).replace("_", " ")[:80]
-    if strongest.startswith(CATEGORICAL):
-        return math.nan, f"{words} is one with more churn"
-    number = value(strongest)
-    return number, f"no {words}" if math.isnan(number) else f"{words} is {number:.3g}"
+    return _word_feature(strongest, value(strongest))
+
+
+def _word_feature(name: str, number: float) -> tuple[float, str]:
+    words = name.removeprefix(CATEGORICAL).replace("_", " ")[:80]
+    if name.startswith(CATEGORICAL):
+        return math.nan, f"their {words.removeprefix('transactions ')} goes with more churn"
+    subject, _, ending = words.rpartition(" ")
+    if math.isnan(number):
+        return number, f"no {subject if ending in _ENDINGS else words} on record"
+    if name in _SENTENCES:
+        return number, _SENTENCES[name].format(number)
+    if ending == "recent" and subject.replace(" ", "_") in (*EVENT_STREAMS, CALLS_RECEIVED):
+        return number, f"about {number:.0f} recent {subject}"
+    return number, _ENDINGS[ending].format(subject, number) if ending in _ENDINGS else f"{words} is {number:.3g}"
 
 
 def _count(number: float, noun: str) -> str:
