@@ -1,6 +1,7 @@
 """A customer's activity, over all streams together and in each."""
 
 import numpy as np
+from numba import njit
 
 from churnwatch.models.base import Events, Features, Level, Memory, Tracker
 from churnwatch.models.features import rhythm
@@ -37,10 +38,7 @@ class EngagementTracker(Tracker):
 
     def _count(self, stream: str, rows: np.ndarray, times: np.ndarray) -> None:
         last, recent = (self.memory.customers[f"{stream}.{name}"] for name in ("last", "recent"))
-        horizon, before = self.memory.config.horizon, last[rows]
-        np.maximum.at(last, rows, times)
-        recent[rows] *= np.exp((before - last[rows]) / horizon)
-        np.add.at(recent, rows, np.exp((times - last[rows]) / horizon).astype(np.float32))
+        _count(last, recent, rows.astype(np.int32), times.astype(np.int64), self.memory.config.horizon)
 
     def features(self, level: Level, rows: np.ndarray) -> Features:
         memory = self.memory
@@ -49,8 +47,9 @@ class EngagementTracker(Tracker):
             return {f"customer_{name}": own[name] for name in _SHARED_WITH_EDGES}
         features = rhythm.describe(memory, memory.customers, rows)
         if memory.config.horizon < 7 * DAY:  # longer horizons hold every weekday
-            local = memory.as_of + memory.config.calendar.utc_offset(memory.as_of)
-            features["weekday"] = np.full(len(rows), (local // DAY + 3) % 7, np.float32)
+            today = (memory.as_of + memory.config.calendar.utc_offset(memory.as_of)) // DAY + 3  # Monday is 0
+            ahead = np.arange(today, today + max(memory.config.horizon // DAY, 1))
+            features["weekend_ahead"] = np.full(len(rows), np.mean(ahead % 7 >= 5), np.float32)
         seen = [stream for stream in _COUNTED if stream in memory.streams]
         for stream in seen if len(seen) > 1 else ():
             last = memory.customers[f"{stream}.last"][rows]
@@ -59,3 +58,11 @@ class EngagementTracker(Tracker):
             features[f"{stream}_recency"] = (age / DAY).astype(np.float32)
             features[f"{stream}_recent"] = np.nan_to_num(recent).astype(np.float32)
         return features
+
+
+@njit(cache=True)
+def _count(last: np.ndarray, recent: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int) -> None:
+    for at, row in enumerate(rows):
+        decay = np.exp(-abs(times[at] - last[row]) / horizon)
+        recent[row] = recent[row] * decay + 1 if times[at] >= last[row] else recent[row] + decay
+        last[row] = max(last[row], times[at])
