@@ -111,7 +111,8 @@ def test_an_erased_customer_leaves_everything_and_does_not_come_back():
         for day in range(DAYS)
         for a, b in (("secret", "c1"), ("c2", "secret"))
     ]
-    engine = trained().add("calls", calls).run_to(10)
+    engine = Engine(horizon="3d", shards=2, models="network").add("app_logs", visits())
+    engine.add("calls", calls).run_to(10)
     key = np.uint64(text_key("secret")).tobytes()
     assert key in b"".join(pack("snapshot", machine.save()) for machine in engine.replay.machines.values())
     engine.deliver("calls", [{"caller": "secret", "callee": "c3", "ts": ts(11)}])
