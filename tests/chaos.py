@@ -145,7 +145,7 @@ def run_chaos(folder, faults, seed, customers=200):
             chaos.inflict(fault)
             since = time.monotonic()
             target = end - times.DAY * chaos.random.randint(0, 1)  # the next fault may meet a backlog
-            wait_for(partial(has_closed, target), 300, f"a close after: {fault}")
+            wait_for(partial(has_closed, target), 180, f"a close after: {fault}")
             recoveries.append(time.monotonic() - since)
         feed(ends[-1])
         live.wait_until_closed(ends[-1], 300)

@@ -115,7 +115,9 @@ def _word_feature(name: str, number: float) -> tuple[float, str]:
         return number, _SENTENCES[name].format(number)
     if ending == "recent" and subject.replace(" ", "_") in (*EVENT_STREAMS, CALLS_RECEIVED):
         return number, f"about {number:.0f} recent {subject}"
-    return number, _ENDINGS[ending].format(subject, number) if ending in _ENDINGS else f"{words} is {number:.3g}"
+    return number, _ENDINGS[ending].format(
+        subject, number
+    ) if ending in _ENDINGS else f"{words} is {number:.3g}"
 
 
 def _count(number: float, noun: str) -> str:

@@ -10,6 +10,9 @@ _FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _SHORT_FLAGS = {"t": 1.0, "y": 1.0, "f": 0.0, "n": 0.0}
 BLANKS = ["", "na", "n/a", "nan", "null", "none"]
 ALWAYS_CATEGORIES = ("action", "payment_method")
+_CURRENCY = r"^(?:[$€£¥₩]|usd|eur|gbp) ?| ?(?:[$€£¥₩]|usd|eur|gbp)$"
+_GROUPED = r"^-?\d{1,3}(?:[, ']\d{3})+(?:\.\d+)?$"
+_DECIMAL_COMMA = r"^-?(?:\d{1,3}(?:[. ']\d{3})+,\d+|\d+,(?:\d{1,2}|\d{4,}))$"
 
 
 class Problems:
@@ -47,10 +50,10 @@ class Fields:
         texts = self.text(name)
         numbers, words = texts.cast(pl.Float64, strict=False), None
         if name in ALWAYS_CATEGORIES or numbers.null_count() > texts.null_count():
-            words = texts.str.strip_chars().str.to_lowercase()
+            words = texts.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
             flags = _FLAGS | _SHORT_FLAGS if name in ("cancel", "opt_out", "auto_renew") else _FLAGS
             spelled = words.replace_strict(flags, default=None, return_dtype=pl.Float64)
-            numbers = words.cast(pl.Float64, strict=False).fill_null(spelled)
+            numbers = words.cast(pl.Float64, strict=False).fill_null(spelled).fill_null(_formatted(words))
             taken = words.is_in(BLANKS).fill_null(True)
             words = words.set(taken if name in ALWAYS_CATEGORIES else taken | numbers.is_not_null(), None)
             words = words if words.null_count() < self.size else None
@@ -64,3 +67,16 @@ class Fields:
         if words is not None:
             self.problems.flag(words.is_not_null().to_numpy(), f"{name} is neither true nor false")
         return (numbers != 0).cast(pl.Int8).fill_null(-1).to_numpy()
+
+
+def _formatted(words: pl.Series) -> pl.Series:
+    """Numbers as a spreadsheet shows them: $1,249.50 or 1.249,50 €."""
+    bare = pl.lit(words).str.replace(_CURRENCY, "")
+    return pl.select(
+        pl.when(bare.str.contains(_DECIMAL_COMMA))
+        .then(bare.str.replace_all("[. ']", "").str.replace(",", "."))
+        .when(bare.str.contains(_GROUPED))
+        .then(bare.str.replace_all("[, ']", ""))
+        .otherwise(bare)
+        .cast(pl.Float64, strict=False)
+    ).to_series()

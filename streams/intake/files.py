@@ -128,7 +128,7 @@ def _read_lines(stream: io.BufferedReader, name: str) -> Iterator[RawBatch]:
     parser, line_number = JsonParser(), 1
     while block := stream.read(_BLOCK_BYTES):
         rest = stream.readline(MAX_RECORD_BYTES + 1)
-        lines = (block + rest).removesuffix(b"\n").split(b"\n")
+        lines = (block + rest).splitlines()
         while rest and not rest.endswith(b"\n"):  # an overlong line is rejected, not held in memory
             rest = stream.readline(_BLOCK_BYTES)
         numbers = np.arange(line_number, line_number + len(lines))

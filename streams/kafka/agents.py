@@ -15,6 +15,7 @@ import faust
 
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.times import SECOND
+from churnwatch.streams.kafka.clients import Unreachable
 from churnwatch.streams.kafka.hosts import Hosts
 from churnwatch.streams.kafka.topics import internal
 from churnwatch.streams.messages import CLOCK
@@ -30,6 +31,8 @@ async def _serve(config: Config, stop: threading.Event) -> None:
     control, inbox = internal(config, "control"), internal(config, "inbox")
     engine = ThreadPoolExecutor(1)  # machines run off the event loop, one step at a time
     failures: list[Exception] = []
+    unassigned_since: float | None = loop.time()
+    patience_s = 3 * config.worker.session_timeout / SECOND + 10
 
     async def step(work: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -49,15 +52,23 @@ async def _serve(config: Config, stop: threading.Event) -> None:
             )
 
     async def assigned(app: Any, partitions: Any, **_: Any) -> None:
-        hosts.assigned = frozenset(address(*partition) for partition in partitions)
+        nonlocal unassigned_since
+        hosts.assigned, unassigned_since = frozenset(address(*partition) for partition in partitions), None
+
+    async def revoked(app: Any, partitions: Any, **_: Any) -> None:
+        nonlocal unassigned_since
+        unassigned_since = unassigned_since or loop.time()
 
     for name, topic in (("clock", control), ("shards", inbox)):
         app.agent(app.topic(topic, acks=False), name=name)(feed)
     app.on_partitions_assigned.connect(assigned)
+    app.on_partitions_revoked.connect(revoked)
     starting = asyncio.create_task(app.start())
     while not (stop.is_set() or failures or app.should_stop):
         if starting.done():
             starting.result()
+        if unassigned_since and loop.time() - unassigned_since > patience_s:
+            raise Unreachable(f"Faust has not finished joining its group in {patience_s:.0f} s")
         await step(hosts.tick)
         await asyncio.sleep(0.5)
     if failures or not stop.is_set():

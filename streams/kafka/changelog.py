@@ -8,9 +8,9 @@ from contextlib import closing
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaException, Message
+from confluent_kafka import Message
 
-from churnwatch.streams.kafka.clients import MAX_MESSAGE_BYTES, Gone, Sender, read_range, reader
+from churnwatch.streams.kafka.clients import MAX_MESSAGE_BYTES, TIMEOUT_S, Gone, Sender, read_range, reader
 from churnwatch.streams.kafka.mirror import Mirror
 from churnwatch.streams.kafka.topics import Cluster, internal
 from churnwatch.streams.messages import address_name
@@ -42,7 +42,7 @@ class Changelog:
             retry_backoff_ms=10,
             delivery_report_only_error=True,
         )
-        self.sender.producer.init_transactions(_TRANSACTION_TIMEOUT_MS / 1000)
+        self.sender.producer.init_transactions(2 * TIMEOUT_S)
         self.cursor = self._read_cursor()
         self._uncommitted = 0
 
@@ -73,13 +73,7 @@ class Changelog:
     def commit(self) -> None:
         if self._uncommitted:
             self.sender.send(self.partition[0], msgspec.json.encode(self.cursor), _CURSOR, self.partition[1])
-            while True:
-                try:
-                    self.sender.producer.commit_transaction()
-                    break
-                except KafkaException as error:
-                    if not error.args[0].retriable():
-                        raise
+            self.sender.producer.commit_transaction(2 * TIMEOUT_S)  # on failure the machine is reloaded
             self._uncommitted = 0
 
     def store(self, snapshot: bytes) -> None:

@@ -138,7 +138,8 @@ class Sender:
             raise KafkaException(self._failure)
 
     def flush(self) -> None:
-        self.producer.flush()
+        if self.producer.flush(2 * TIMEOUT_S):
+            raise Unreachable("Kafka has not acknowledged our records")
         self.check()
 
     def _delivered(self, error: KafkaError | None, message: Message) -> None:

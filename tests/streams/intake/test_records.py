@@ -83,6 +83,13 @@ def test_the_wrong_epoch_unit_is_rejected_with_a_hint():
     assert "it looks like epoch_s" in rows["rejected"]["reason"].item()
 
 
+@pytest.mark.parametrize(
+    "written", ["1249.5", " 1,249.50", "$1,249.50", "1.249,50 €", "1 249,5", "１２４９.５"]
+)
+def test_amounts_as_spreadsheets_show_them(written):
+    assert decode("transactions", [GOOD | {"amount": written}])["transactions"]["n:amount"].item() == 1249.5
+
+
 def test_ids_are_text_exactly_as_given():
     ids = ["007", 7, " a", "A", "null", 12345678901234567890, "=1+1"]
     assert decode("plays", [GOOD | {"customer": one} for one in ids])["plays"]["customer"].to_list() == list(
