@@ -40,7 +40,7 @@ def judged_estimates(folder: Path, models: str) -> pl.DataFrame:
 @click.option("--seed", default=1, show_default=True)
 def main(customers: int, seed: int) -> None:
     click.echo(
-        "| Contagion | Estimates | `activity` | with `network` | Gain, 95% interval | `network` alone |"
+        "| Contagion | Estimates | `activity` | with `network` | Gain, 95% interval | `score_network` |"
     )
     click.echo("|---" * 6 + "|")
     for title, without in (("planted", ()), ("off", ("contagion",))):

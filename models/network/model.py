@@ -7,12 +7,16 @@ import numpy as np
 
 from churnwatch.models.base import Batch, Model
 from churnwatch.models.examples import Examples
-from churnwatch.models.linear import Logistic, logit, sigmoid
+from churnwatch.models.linear import Logistic, logit, sigmoid, signed_log
 from churnwatch.models.network.classifiers import Classifier, pretrain
 from churnwatch.models.network.tracker import LINK_FEATURES, NetworkTracker
 from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 
+# Contacts say who is exposed, but not who has already gone quiet. Without these the score would differ from
+# the baseline's mostly by what it cannot see, and the fusion could make little use of it.
+_OWN_FEATURES = ["recency", "overdue", "days_horizon", "tenure", "days_to_expiry"]
+_PENALTY = 10.0
 _MIN_PER_CLASS = 15
 _MIN_EFFECT = 0.02  # log-odds
 
@@ -24,7 +28,7 @@ class NetworkModel(Model):
     tracker = NetworkTracker
 
     classifier: Classifier
-    calibration: Logistic | None  # a vote or a likeness is not yet a probability; NLB's answer is
+    calibration: Logistic  # from the classifier's answer and the customer's own activity to a probability
 
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
@@ -33,19 +37,18 @@ class NetworkModel(Model):
             return None
         links = _links(examples.batch)
         classifier = pretrain(name, links, examples.label)
-        if name == "nlb":
-            return cls(classifier, None)
-        return cls(classifier, Logistic.fit(classifier.predict(links)[:, None], examples.label, 1.0))
+        inputs = _inputs(classifier.predict(links), examples.batch)
+        return cls(classifier, Logistic.fit(inputs, examples.label, _PENALTY))
 
     def predict(self, batch: Batch) -> np.ndarray:
-        return self._probability(_links(batch))
+        return sigmoid(self._log_odds(_links(batch), batch))
 
     def reasons(self, batch: Batch) -> list[list[tuple[float, Reason]]]:
         """The effect is what the score would lose if every contact were sure to stay."""
         links = _links(batch)
         loyal = np.zeros_like(links)
         loyal[:, 1::2] = links[:, ::2] + links[:, 1::2]
-        effects = logit(self._probability(links)) - logit(self._probability(loyal))
+        effects = self._log_odds(links, batch) - self._log_odds(loyal, batch)
         facts = batch.matrix(["contacts_churned", "degree", "contacts_risk"]).tolist()
         return [
             [(effect, _reason(*fact))] if effect > _MIN_EFFECT else []
@@ -58,17 +61,19 @@ class NetworkModel(Model):
         return summarise(_with_links(examples))
 
     def save(self) -> Saved:
-        calibration = self.calibration.save() if self.calibration else None
-        return {"classifier": self.classifier._asdict(), "calibration": calibration}
+        return {"classifier": self.classifier._asdict(), "calibration": self.calibration.save()}
 
     @classmethod
     def load(cls, saved: Saved) -> Self:
-        calibration = Logistic(**saved["calibration"]) if saved["calibration"] else None
-        return cls(Classifier(**saved["classifier"]), calibration)
+        return cls(Classifier(**saved["classifier"]), Logistic(**saved["calibration"]))
 
-    def _probability(self, links: np.ndarray) -> np.ndarray:
-        scores = self.classifier.predict(links)
-        return sigmoid(self.calibration.log_odds(scores[:, None])) if self.calibration else scores
+    def _log_odds(self, links: np.ndarray, batch: Batch) -> np.ndarray:
+        return self.calibration.log_odds(_inputs(self.classifier.predict(links), batch))
+
+
+def _inputs(scores: np.ndarray, batch: Batch) -> np.ndarray:
+    # NLB's answer is best read as log-odds, and a vote, which is often exactly 0, as it is.
+    return np.column_stack([logit(scores), scores, signed_log(batch.matrix(_OWN_FEATURES))])
 
 
 def _links(batch: Batch) -> np.ndarray:

@@ -5,6 +5,7 @@ from polars.testing import assert_frame_equal
 
 from churnwatch.models.bundle import Bundle, Panel
 from churnwatch.models.keys import shard_of, text_key, text_keys
+from churnwatch.models.linear import logit
 from churnwatch.models.network import NetworkModel
 from churnwatch.models.network.classifiers import weighted_vote
 from churnwatch.models.network.tracker import NetworkTracker
@@ -49,10 +50,15 @@ def test_a_contacts_published_risk_arrives_at_the_next_close():
     assert engine.features("bob")["contacts_risk"] == pytest.approx(published[-2], abs=0.02)
 
 
+class BareVote(NetworkModel):
+    def _log_odds(self, links, batch):
+        return logit(self.classifier.predict(links))
+
+
 def test_influence_travels_one_contact_further_at_each_close():
     calls = [call("ann", "bob", 0), call("bob", "cy", 0), call("cy", "dee", 0)]
     calls += [call(name, "voicemail", day) for name in ("bob", "cy", "dee") for day in range(9)]
-    engine, vote = engine_of(calls), NetworkModel(weighted_vote(prior=0.0), None)
+    engine, vote = engine_of(calls), BareVote(weighted_vote(prior=0.0), None)
     for shard in engine.replay.shards:  # The vote alone decides what is published.
         panels = {"customer": Panel({"activity": vote, "network": vote}), "edge": Panel()}
         shard.scorer.bundle = Bundle(panels=panels)
