@@ -1,0 +1,195 @@
+"""The last 112 days of every customer of a shard, at two bytes a logged value.
+
+Days are appended to one tape of 16-bit cells, a record for each customer to whom something happened:
+
+    distance back to their previous record (2 cells) | day | masks | values | words (2 cells each)
+
+A mask says which of 15 fields follow, and in its top bit whether another mask does. Field 0 is the number
+of words; field n is channel n - 1. Reading a customer follows their chain, and expiry drops the tape's start.
+"""
+
+import numba
+import numpy as np
+
+from churnwatch.models.sequence.open_day import grown
+from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences, offsets_of
+
+_HEAD = 3
+_FIELDS_PER_MASK = 15
+_MORE_MASKS = 1 << _FIELDS_PER_MASK
+_NO_RECORD = -1
+
+
+class History:
+    """Positions count from the first cell ever written, so that they outlive the expiry of earlier days."""
+
+    def __init__(self) -> None:
+        self.channels: list[str] = []
+        self.tape = np.zeros(0, np.uint16)
+        self.origin = 0  # the position of tape[0]
+        self.end = 0
+        self.day_starts = np.zeros((0, 2), np.int64)  # each day on the tape, and its position
+        self.latest = np.zeros(0, np.int64)  # by row
+
+    @property
+    def start(self) -> int:
+        return int(self.day_starts[0, 1]) if len(self.day_starts) else self.end
+
+    def append(self, day: int, rows: np.ndarray, steps: Sequences) -> None:
+        """Record one step for each of `rows`, on a day later than any before."""
+        self.channels += [name for name in steps.channels if name not in self.channels]
+        fields = np.array([self.channels.index(name) + 1 for name in steps.channels], np.int64)
+        masks = len(self.channels) // _FIELDS_PER_MASK + 1
+        self._reserve(len(rows) * (_HEAD + masks + 1 + len(fields)) + 2 * len(steps.words))
+        self.latest = grown(self.latest, rows.max(initial=-1) + 1, _NO_RECORD)
+        self.day_starts = np.vstack([self.day_starts, [day, self.end]])
+        self.end = _write(
+            *self._chains(), self.end, day, rows, fields, steps.codes, steps.word_offsets, steps.words
+        )
+
+    def expire(self, today: int) -> None:
+        self.day_starts = self.day_starts[self.day_starts[:, 0] >= today - HISTORY_DAYS]
+
+    def rows(self) -> np.ndarray:
+        """The rows that have any history."""
+        return np.flatnonzero(self.latest >= self.start)
+
+    def read(self, rows: np.ndarray, today: int) -> Sequences:
+        """The days of `rows` that have not expired."""
+        lengths, records = _find_records(*self._chains(), rows)
+        codes = np.full((len(self.channels), len(records)), NOT_LOGGED, np.int16)
+        ages, word_offsets, words = _read(self.tape, records, today, codes)
+        return Sequences(offsets_of(lengths), ages, tuple(self.channels), codes, word_offsets, words)
+
+    def erase(self, rows: np.ndarray) -> None:
+        """Overwrite what these rows logged, at once."""
+        _blank(self.tape, _find_records(*self._chains(), rows)[1])
+        self.latest[rows[rows < len(self.latest)]] = _NO_RECORD
+
+    def live_cells(self) -> np.ndarray:
+        return self.tape[self.start - self.origin : self.end - self.origin]
+
+    def _chains(self) -> tuple[np.ndarray, int, int, np.ndarray]:
+        return self.tape, self.origin, self.start, self.latest
+
+    def _reserve(self, cells: int) -> None:
+        if self.end - self.origin + cells > len(self.tape):
+            live = self.live_cells()
+            self.tape = np.zeros((len(live) + cells) * 5 // 4, np.uint16)
+            self.tape[: len(live)] = live
+            self.origin = self.start
+
+
+@numba.njit(cache=True)
+def _write(
+    tape: np.ndarray,
+    origin: int,
+    start: int,
+    latest: np.ndarray,
+    end: int,
+    day: int,
+    rows: np.ndarray,
+    fields: np.ndarray,
+    codes: np.ndarray,
+    word_offsets: np.ndarray,
+    words: np.ndarray,
+) -> int:
+    channels = np.argsort(fields)
+    masks = (fields.max() if len(fields) else 0) // _FIELDS_PER_MASK + 1
+    mask_of, bit_of = _HEAD + fields // _FIELDS_PER_MASK, 1 << (fields % _FIELDS_PER_MASK)
+    at = end - origin
+    for step, row in enumerate(rows):
+        record = at
+        back = origin + record - latest[row] if latest[row] >= start else 0
+        latest[row] = origin + record
+        tape[record], tape[record + 1], tape[record + 2] = back & 0xFFFF, back >> 16, day & 0xFFFF
+        at += _HEAD
+        for mask in range(masks):
+            tape[at] = _MORE_MASKS if mask < masks - 1 else 0
+            at += 1
+        word_count = word_offsets[step + 1] - word_offsets[step]
+        if word_count:
+            tape[record + _HEAD] |= 1
+            tape[at] = word_count
+            at += 1
+        for channel in channels:
+            # Written either way and kept only if logged: a branch here would be unpredictable.
+            logged = codes[channel, step] != NOT_LOGGED
+            tape[record + mask_of[channel]] |= bit_of[channel] * logged
+            tape[at] = codes[channel, step]
+            at += logged
+        for word in range(word_offsets[step], word_offsets[step + 1]):
+            tape[at], tape[at + 1] = words[word] & 0xFFFF, words[word] >> 16
+            at += 2
+    tape[at] = 0
+    return origin + at
+
+
+@numba.njit(cache=True)
+def _find_records(
+    tape: np.ndarray, origin: int, start: int, latest: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many records each row has, and their indices on the tape, oldest first."""
+    lengths = np.zeros(len(rows), np.int64)
+    records = []
+    for index in range(len(rows) - 1, -1, -1):
+        position = latest[rows[index]] if rows[index] < len(latest) else _NO_RECORD
+        while position >= start:
+            record = position - origin
+            records.append(record)
+            lengths[index] += 1
+            back = _wide(tape, record)
+            position = position - back if back else _NO_RECORD
+    return lengths, np.array(records)[::-1].copy()
+
+
+@numba.njit(cache=True)
+def _read(
+    tape: np.ndarray, records: np.ndarray, today: int, codes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ages = np.empty(len(records), np.int16)
+    word_offsets = np.zeros(len(records) + 1, np.int64)
+    for step, record in enumerate(records):
+        ages[step] = (today - 1 - tape[record + 2]) & 0xFFFF
+        word_offsets[step + 1] = word_offsets[step] + _word_count(tape, record)
+    words = np.empty(word_offsets[-1], np.uint32)
+    for step, record in enumerate(records):
+        values = _first_value(tape, record)
+        at = values + (tape[record + _HEAD] & 1)
+        for field in range(1, min(len(codes) + 1, (values - record - _HEAD) * _FIELDS_PER_MASK)):
+            if tape[record + _HEAD + field // _FIELDS_PER_MASK] >> (field % _FIELDS_PER_MASK) & 1:
+                codes[field - 1, step] = tape[at]
+                at += 1
+        for word in range(word_offsets[step], word_offsets[step + 1]):
+            words[word] = _wide(tape, at)
+            at += 2
+    return ages, word_offsets, words
+
+
+@numba.njit(cache=True)
+def _blank(tape: np.ndarray, records: np.ndarray) -> None:
+    for record in records:
+        values = _first_value(tape, record)
+        end = values + 2 * _word_count(tape, record)
+        for mask in tape[record + _HEAD : values]:
+            for bit in range(_FIELDS_PER_MASK):
+                end += mask >> bit & 1
+        tape[record:end] = 0
+
+
+@numba.njit(cache=True)
+def _wide(tape: np.ndarray, at: int) -> int:
+    return int(np.int64(tape[at]) | np.int64(tape[at + 1]) << 16)
+
+
+@numba.njit(cache=True)
+def _first_value(tape: np.ndarray, record: int) -> int:
+    mask = record + _HEAD
+    while tape[mask] & _MORE_MASKS:
+        mask += 1
+    return mask + 1
+
+
+@numba.njit(cache=True)
+def _word_count(tape: np.ndarray, record: int) -> int:
+    return int(np.int64(tape[_first_value(tape, record)])) if tape[record + _HEAD] & 1 else 0

@@ -1,0 +1,134 @@
+"""Customers' recent days, in the compact form that shards keep and the trainer receives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+HISTORY_DAYS = 112
+NOT_LOGGED = -(2**15)
+_CODES_PER_LOG_UNIT = 1024
+
+
+def compress(values: np.ndarray) -> np.ndarray:
+    """Two bytes a value: sign(x) log(1 + |x|) in fixed point. NaN becomes `NOT_LOGGED`."""
+    logs = np.copysign(np.log1p(np.abs(values)), values)
+    codes = np.clip(np.rint(logs * _CODES_PER_LOG_UNIT), NOT_LOGGED + 1, -NOT_LOGGED - 1)
+    return np.fmax(codes, NOT_LOGGED).astype(np.int16)
+
+
+def log_scale(codes: np.ndarray) -> np.ndarray:
+    """sign(x) log(1 + |x|) of compressed values, and 0 for those not logged."""
+    return (codes * (codes != NOT_LOGGED)) * np.float32(1 / _CODES_PER_LOG_UNIT)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The indices of consecutive runs, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """One run of steps for each customer, oldest first. A step is a day on which something happened."""
+
+    offsets: np.ndarray  # customer i has the steps offsets[i]:offsets[i + 1]
+    ages: np.ndarray  # per step: whole days since it ended, so 0 is yesterday
+    channels: tuple[str, ...]
+    codes: np.ndarray  # channel by step, compressed
+    word_offsets: np.ndarray  # step j has the words word_offsets[j]:word_offsets[j + 1]
+    words: np.ndarray  # hashed, see `words.py`
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The customer of each step."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def channel(self, name: str) -> np.ndarray:
+        if name not in self.channels:
+            return np.full(len(self.ages), NOT_LOGGED, np.int16)
+        return self.codes[self.channels.index(name)]
+
+    def gaps(self) -> np.ndarray:
+        """The silent days before each step. Nothing is known of the time before a customer's first."""
+        gaps = np.roll(self.ages, 1) - self.ages - 1
+        gaps[self.offsets[:-1][self.lengths > 0]] = HISTORY_DAYS
+        return gaps
+
+    def silences(self) -> np.ndarray:
+        """The silent days after each customer's last step."""
+        silences = np.full(len(self), HISTORY_DAYS)
+        seen = self.lengths > 0
+        silences[seen] = self.ages[self.offsets[1:][seen] - 1]
+        return silences
+
+    def take(self, customers: np.ndarray) -> "Sequences":
+        lengths = self.lengths[customers]
+        return self._with_steps(ranges(self.offsets[customers], lengths), lengths)
+
+    def without_last(self, days: int) -> "Sequences":
+        """What remains when the most recent `days` are hidden, seen from the day on which they began."""
+        steps = np.flatnonzero(self.ages >= days)
+        kept = self._with_steps(steps, np.bincount(self.owners[steps], minlength=len(self)))
+        return replace(kept, ages=kept.ages - days)
+
+    def _with_steps(self, steps: np.ndarray, lengths: np.ndarray) -> "Sequences":
+        starts = self.word_offsets[steps]
+        word_counts = self.word_offsets[steps + 1] - starts
+        return Sequences(
+            offsets_of(lengths),
+            self.ages[steps],
+            self.channels,
+            self.codes.take(steps, axis=1),
+            offsets_of(word_counts),
+            self.words[ranges(starts, word_counts)],
+        )
+
+    def to_frame(self) -> pl.DataFrame:
+        """A row for each customer. Frames with different channels can be joined by a diagonal concat."""
+        per_step = {
+            "ages": self.ages.astype(np.uint8),
+            "word_counts": np.diff(self.word_offsets).astype(np.uint16),
+            **dict(zip(self.channels, self.codes, strict=True)),
+        }
+        columns = {name: _lists(values, self.offsets) for name, values in per_step.items()}
+        return pl.DataFrame({**columns, "words": _lists(self.words, self.word_offsets[self.offsets])})
+
+    @classmethod
+    def from_frame(cls, frame: pl.DataFrame) -> "Sequences":
+        """The inverse of `to_frame`. Channels are the columns with a colon in their names."""
+        lengths = frame["ages"].list.len().fill_null(0).to_numpy().astype(np.int64)
+        channels = tuple(sorted(name for name in frame.columns if ":" in name))
+        codes = np.full((len(channels), lengths.sum()), NOT_LOGGED, np.int16)
+        for row, name in zip(codes, channels, strict=True):
+            row[np.repeat(frame[name].is_not_null().to_numpy(), lengths)] = _flat(frame[name])
+        return cls(
+            offsets_of(lengths),
+            _flat(frame["ages"]).astype(np.int16),
+            channels,
+            codes,
+            offsets_of(_flat(frame["word_counts"])),
+            _flat(frame["words"]),
+        )
+
+
+def _lists(values: np.ndarray, offsets: np.ndarray) -> pl.Series:
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values))
+
+
+def _flat(lists: pl.Series) -> np.ndarray:
+    return lists.to_arrow().flatten().to_numpy()
