@@ -3,3 +3,7 @@
 After "Lifelog Data-Based Prediction Model of Digital Health Care App Customer Churn: Retrospective
 Observational Study".
 """
+
+from churnwatch.models.sequence.model import SequenceModel
+
+MODEL = SequenceModel

@@ -11,25 +11,33 @@ of words; field n is channel n - 1. Reading a customer follows their chain, and 
 import numba
 import numpy as np
 
-from churnwatch.models.sequence.open_day import grown
 from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences, offsets_of
+from churnwatch.models.table import Table
+from churnwatch.schemas.packing import Saved
 
 _HEAD = 3
 _FIELDS_PER_MASK = 15
 _MORE_MASKS = 1 << _FIELDS_PER_MASK
 _NO_RECORD = -1
+_LATEST = "sequence.latest"
 
 
 class History:
     """Positions count from the first cell ever written, so that they outlive the expiry of earlier days."""
 
-    def __init__(self) -> None:
+    def __init__(self, customers: Table) -> None:
+        self.customers = customers
+        customers.add(_LATEST, np.int64, _NO_RECORD)
         self.channels: list[str] = []
         self.tape = np.zeros(0, np.uint16)
         self.origin = 0  # the position of tape[0]
         self.end = 0
         self.day_starts = np.zeros((0, 2), np.int64)  # each day on the tape, and its position
-        self.latest = np.zeros(0, np.int64)  # by row
+
+    @property
+    def latest(self) -> np.ndarray:
+        """The position of each customer's last record."""
+        return self.customers[_LATEST]
 
     @property
     def start(self) -> int:
@@ -40,8 +48,7 @@ class History:
         self.channels += [name for name in steps.channels if name not in self.channels]
         fields = np.array([self.channels.index(name) + 1 for name in steps.channels], np.int64)
         masks = len(self.channels) // _FIELDS_PER_MASK + 1
-        self._reserve(len(rows) * (_HEAD + masks + 1 + len(fields)) + 2 * len(steps.words))
-        self.latest = grown(self.latest, rows.max(initial=-1) + 1, _NO_RECORD)
+        self._reserve(len(rows) * (_HEAD + masks + 1 + len(fields)) + 2 * len(steps.words) + 1)
         self.day_starts = np.vstack([self.day_starts, [day, self.end]])
         self.end = _write(
             *self._chains(), self.end, day, rows, fields, steps.codes, steps.word_offsets, steps.words
@@ -64,7 +71,15 @@ class History:
     def erase(self, rows: np.ndarray) -> None:
         """Overwrite what these rows logged, at once."""
         _blank(self.tape, _find_records(*self._chains(), rows)[1])
-        self.latest[rows[rows < len(self.latest)]] = _NO_RECORD
+        self.latest[rows] = _NO_RECORD
+
+    def save(self) -> Saved:
+        return {"channels": self.channels, "tape": self.live_cells(), "end": self.end, "days": self.day_starts}
+
+    def load(self, saved: Saved) -> None:
+        self.channels, self.tape = saved["channels"], saved["tape"]
+        self.end, self.day_starts = saved["end"], saved["days"]
+        self.origin = self.start
 
     def live_cells(self) -> np.ndarray:
         return self.tape[self.start - self.origin : self.end - self.origin]
@@ -133,7 +148,7 @@ def _find_records(
     lengths = np.zeros(len(rows), np.int64)
     records = []
     for index in range(len(rows) - 1, -1, -1):
-        position = latest[rows[index]] if rows[index] < len(latest) else _NO_RECORD
+        position = latest[rows[index]]
         while position >= start:
             record = position - origin
             records.append(record)

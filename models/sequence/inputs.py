@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
-import polars as pl
 
+from churnwatch.models.base import CATEGORICAL, Features
+from churnwatch.models.linear import signed_log
 from churnwatch.models.sequence.open_day import MAX_METRICS, MEAN, REPEATS
 from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences, log_scale
 from churnwatch.models.sequence.topics import Topics
 
 MAX_ATTRIBUTES = 16
 MAX_LEVELS = 8
-_MIN_EXAMPLES_PER_LEVEL = 20
+_PROFILE = "profile_"
+_MIN_SHARE_OF_A_LEVEL = 0.02
 _MAX_DEVIATIONS = np.float32(5)
 # A rare flag or topic would otherwise be magnified until it drowned the other inputs.
 _MIN_SCALE_OF_SHARES = 0.25
@@ -102,42 +104,35 @@ class DayEncoder:
 
 @dataclass(frozen=True)
 class AttributeEncoder:
-    """The inputs that join the LSTM's output: the silence since the last step, and fixed attributes."""
+    """The inputs that join the LSTM's output: profile attributes, and the silence since the last step."""
 
     numbers: list[str]
-    levels: dict[str, list[str]]
+    levels: dict[str, np.ndarray]  # the codes of each category's commonest levels
     scaler: Scaler
 
     @classmethod
-    def fit(cls, attributes: pl.DataFrame, silences: np.ndarray) -> "AttributeEncoder":
-        varying = [attributes[name] for name in sorted(attributes.columns) if attributes[name].n_unique() > 1]
-        numbers = [column.name for column in varying if column.dtype.is_numeric()][:MAX_ATTRIBUTES]
-        texts = [column for column in varying if not column.dtype.is_numeric()][:MAX_ATTRIBUTES]
-        encoder = cls(numbers, {column.name: _common_levels(column) for column in texts}, _UNFITTED)
-        raw = encoder._raw(attributes, silences)
+    def fit(cls, features: Features, silences: np.ndarray) -> "AttributeEncoder":
+        varying = [name for name in sorted(features) if len(np.unique(features[name])) > 1]
+        numbers = [name for name in varying if name.startswith(_PROFILE)][:MAX_ATTRIBUTES]
+        categories = [name for name in varying if name.startswith(CATEGORICAL + _PROFILE)][:MAX_ATTRIBUTES]
+        encoder = cls(numbers, {name: _common_levels(features[name]) for name in categories}, _UNFITTED)
+        raw = encoder._raw(features, silences)
         return replace(encoder, scaler=Scaler.fit(raw, np.arange(len(raw)) < len(numbers)))
 
     def names(self) -> list[str]:
-        """The variable behind each input; the levels of an attribute share its name."""
-        by_level = [name for name, levels in self.levels.items() for _ in levels]
-        return [*self.numbers, *by_level, "days of silence"]
+        """The variable behind each input; the levels of a category share its name."""
+        features = [*self.numbers, *(name for name, levels in self.levels.items() for _ in levels)]
+        attributes = (name.removeprefix(CATEGORICAL).removeprefix(_PROFILE) for name in features)
+        return [*(f"profile {name}" for name in attributes), "days of silence"]
 
-    def encode(self, attributes: pl.DataFrame, silences: np.ndarray) -> np.ndarray:
+    def encode(self, features: Features, silences: np.ndarray) -> np.ndarray:
         """Input by customer."""
-        return self.scaler.apply(self._raw(attributes, silences))
+        return self.scaler.apply(self._raw(features, silences))
 
-    def _raw(self, attributes: pl.DataFrame, silences: np.ndarray) -> np.ndarray:
-        def column(name: str, dtype: type[pl.DataType]) -> pl.Series:
-            if name not in attributes.columns:
-                return pl.Series([None], dtype=dtype).new_from_index(0, len(silences))
-            return attributes[name].cast(dtype, strict=False)
-
-        numbers = [np.arcsinh(column(name, pl.Float32).to_numpy().clip(-1e30, 1e30)) for name in self.numbers]
-        flags = [
-            column(name, pl.String).eq_missing(level).to_numpy()
-            for name, levels in self.levels.items()
-            for level in levels
-        ]
+    def _raw(self, features: Features, silences: np.ndarray) -> np.ndarray:
+        missing = np.full(len(silences), np.nan, np.float32)
+        numbers = [signed_log(features.get(name, missing)) for name in self.numbers]
+        flags = [levels[:, None] == features.get(name, missing) for name, levels in self.levels.items()]
         return np.vstack([*numbers, *flags, _log_days(silences)])
 
 
@@ -151,10 +146,10 @@ def _previous_values(codes: np.ndarray, offsets: np.ndarray, last: np.ndarray) -
     return previous
 
 
-def _common_levels(column: pl.Series) -> list[str]:
-    counts = column.cast(pl.String).alias("level").drop_nulls().value_counts()
-    common = counts.filter(pl.col("count") >= _MIN_EXAMPLES_PER_LEVEL).sort("count", "level", descending=True)
-    return common["level"].head(MAX_LEVELS).to_list()
+def _common_levels(codes: np.ndarray) -> np.ndarray:
+    levels, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+    return levels[commonest[counts[commonest] >= _MIN_SHARE_OF_A_LEVEL * len(codes)]]
 
 
 def _log_days(days: np.ndarray) -> np.ndarray:

@@ -2,87 +2,74 @@
 
 import numba
 import numpy as np
-import polars as pl
 
 from churnwatch.models.sequence.history import History
-from churnwatch.models.sequence.open_day import grown
 from churnwatch.models.sequence.predictor import Predictor, chunks
 from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences
+from churnwatch.models.table import Table
 
 # Few enough for a step's gates to stay in the processor's cache.
-_STEPPED_AT_ONCE = 1024
+_STEPPED_AT_ONCE = 2048
 _RESTARTED_AT_ONCE = 8192
 _LONG_AGO = -(10**6)
+_HIDDEN, _CELL, _LAST_LOGGED, _LAST_DAY = (
+    f"sequence.{name}" for name in ("hidden", "cell", "last_logged", "last_day")
+)
 
 
 class LiveStates:
-    """States belong to one predictor. Another starts afresh, from the history."""
+    """Columns of the customer table. They belong to one predictor: another starts afresh, from the history."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
-        self.hidden, self.cell = np.zeros((2, 0, predictor.network.units), np.float32)
-        self.last_logged = np.zeros((0, len(predictor.days.metrics)), np.int16)
-        self.last_day = np.zeros(0, np.int32)
+    def __init__(self, customers: Table) -> None:
+        self.customers = customers
 
-    def restart(self, history: History, today: int) -> None:
+    def restart(self, predictor: Predictor, history: History, today: int) -> None:
+        for name in (_HIDDEN, _CELL):
+            self.customers.add(name, np.float32, shape=(predictor.network.units,))
+        self.customers.add(_LAST_LOGGED, np.int16, shape=(len(predictor.days.metrics),))
+        self.customers.add(_LAST_DAY, np.int32, _LONG_AGO)
         rows = history.rows()
-        self._make_room(rows)
         for chunk in chunks(len(rows), _RESTARTED_AT_ONCE):
             sequences = history.read(rows[chunk], today)
-            self._store(rows[chunk], *self.predictor.states(sequences))
-            self.last_day[rows[chunk]] = today - 1 - sequences.silences()
+            self._store(rows[chunk], *predictor.states(sequences))
+            self.customers[_LAST_DAY][rows[chunk]] = today - 1 - sequences.silences()
 
-    def step(self, day: int, rows: np.ndarray, steps: Sequences) -> None:
+    def step(self, predictor: Predictor, day: int, rows: np.ndarray, steps: Sequences) -> None:
         """Take in the finished `day`: one step for each of `rows`."""
-        self._make_room(rows)
-        gaps = self._silences(rows, day)
-        last_logged = _recall(self.last_logged, rows, gaps, NOT_LOGGED)
-        inputs = self.predictor.days.resume(steps, gaps, last_logged)
+        gaps = self.silences(rows, day)
         for chunk in chunks(len(rows), _STEPPED_AT_ONCE):
-            hidden, cell = (_recall(state, rows[chunk], gaps[chunk], 0) for state in (self.hidden, self.cell))
-            self.predictor.network.step(inputs[:, chunk], hidden, cell)
-            self._store(rows[chunk], hidden, cell, last_logged[:, chunk])
-        self.last_day[rows] = day
+            hidden, cell, last_logged = (
+                _recall(self.customers[name], rows[chunk], gaps[chunk], fresh)
+                for name, fresh in ((_HIDDEN, 0), (_CELL, 0), (_LAST_LOGGED, NOT_LOGGED))
+            )
+            inputs = predictor.days.resume(steps.part(chunk), gaps[chunk], last_logged)
+            predictor.network.step(inputs, hidden, cell)
+            self._store(rows[chunk], hidden, cell, last_logged)
+        self.customers[_LAST_DAY][rows] = day
 
-    def predict(self, rows: np.ndarray, attributes: pl.DataFrame, today: int) -> np.ndarray:
-        self._make_room(rows)
-        silences = self._silences(rows, today)
-        fixed = self.predictor.attributes.encode(attributes, silences)
-        probabilities = np.empty(len(rows), np.float32)
-        for chunk in chunks(len(rows), _STEPPED_AT_ONCE):
-            hidden = _recall(self.hidden, rows[chunk], silences[chunk], 0)
-            probabilities[chunk] = self.predictor.network.probabilities(hidden, fixed[:, chunk])
-        return probabilities
+    def silences(self, rows: np.ndarray, today: int) -> np.ndarray:
+        return np.minimum(today - 1 - self.customers[_LAST_DAY].take(rows), HISTORY_DAYS)
 
-    def erase(self, rows: np.ndarray) -> None:
-        self._make_room(rows)
-        self.hidden[rows] = self.cell[rows] = self.last_logged[rows] = 0
-        self.last_day[rows] = _LONG_AGO
+    def hidden(self, rows: np.ndarray, today: int) -> np.ndarray:
+        """Unit by customer."""
+        return _recall(self.customers[_HIDDEN], rows, self.silences(rows, today), 0)
 
-    def _silences(self, rows: np.ndarray, today: int) -> np.ndarray:
-        return today - 1 - self.last_day[rows]
-
-    def _store(self, rows: np.ndarray, hidden: np.ndarray, cell: np.ndarray, last_logged: np.ndarray) -> None:
-        _scatter(self.hidden, rows, hidden)
-        _scatter(self.cell, rows, cell)
-        _scatter(self.last_logged, rows, last_logged)
-
-    def _make_room(self, rows: np.ndarray) -> None:
-        size = rows.max(initial=-1) + 1
-        self.hidden, self.cell = grown(self.hidden, size), grown(self.cell, size)
-        self.last_logged = grown(self.last_logged, size)
-        self.last_day = grown(self.last_day, size, _LONG_AGO)
+    def _store(self, rows: np.ndarray, *states: np.ndarray) -> None:
+        for name, state in zip((_HIDDEN, _CELL, _LAST_LOGGED), states, strict=True):
+            _scatter(self.customers[name], rows, state)
 
 
 @numba.njit(cache=True)
 def _recall(states: np.ndarray, rows: np.ndarray, silences: np.ndarray, fresh: int) -> np.ndarray:
     """Unit by customer. Whoever has been silent for the whole history starts again from `fresh`."""
-    recalled = np.full((len(rows), states.shape[1]), fresh, states.dtype)
-    for customer, row in enumerate(rows):
-        if silences[customer] < HISTORY_DAYS:
-            for unit in range(states.shape[1]):
-                recalled[customer, unit] = states[row, unit]
-    return np.ascontiguousarray(recalled.T)
+    recalled = np.empty((states.shape[1], len(rows)), states.dtype)
+    # In blocks, so that the reads and the transposed writes both stay in the cache.
+    for start in range(0, len(rows), 64):
+        for unit in range(states.shape[1]):
+            for customer in range(start, min(start + 64, len(rows))):
+                remembered = silences[customer] < HISTORY_DAYS
+                recalled[unit, customer] = states[rows[customer], unit] if remembered else fresh
+    return recalled
 
 
 @numba.njit(cache=True)

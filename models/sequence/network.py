@@ -14,7 +14,8 @@ HEAD_UNITS = 16
 _BATCH = 128
 _MAX_UPDATES = 500
 _MAX_EPOCHS = 20
-_CHECKS = 10
+_CHECKS = 8
+_MAX_CHECKED = 3000
 _LEARNING_RATE = 0.03
 _WEIGHT_DECAY = 0.1
 _INPUT_PENALTY = 0.001
@@ -84,7 +85,6 @@ def train(
     lengths: np.ndarray,
     fixed: np.ndarray,
     labels: np.ndarray,
-    weights: np.ndarray,
     held_out: np.ndarray,
     seed: int,
 ) -> Recurrence:
@@ -97,21 +97,23 @@ def train(
         lengths,
         np.ascontiguousarray(fixed.T),
         labels.astype(np.float32),
-        (weights / weights.mean() / frequencies).astype(np.float32),
+        (1 / frequencies).astype(np.float32),
     )
     torch.set_num_threads(1)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Network(len(daily), len(fixed))
-    base_rate = torch.tensor(np.average(labels, weights=weights))
+    base_rate = torch.tensor(labels.mean())
     nn.init.constant_(network.output.bias, torch.logit(base_rate, eps=1e-4).item())
-    return _descend(network, examples, _batches(frequencies * ~held_out, seed), np.flatnonzero(held_out))
+    random = np.random.default_rng(seed)
+    checked_on = random.permutation(np.flatnonzero(held_out))[:_MAX_CHECKED]
+    return _descend(network, examples, _batches(frequencies * ~held_out, random), checked_on)
 
 
-def _batches(frequencies: np.ndarray, seed: int) -> np.ndarray:
+def _batches(frequencies: np.ndarray, random: np.random.Generator) -> np.ndarray:
     updates = int(np.clip(_MAX_EPOCHS * len(frequencies) // _BATCH, _CHECKS, _MAX_UPDATES))
     chances = frequencies / frequencies.sum()
-    return np.random.default_rng(seed).choice(len(chances), (updates, _BATCH), p=chances)
+    return random.choice(len(chances), (updates, _BATCH), p=chances)
 
 
 def _descend(network: Network, examples: _Examples, batches: np.ndarray, held_out: np.ndarray) -> Recurrence:

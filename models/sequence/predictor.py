@@ -1,14 +1,17 @@
 """Everything that one training produces: topics, scalers and weights."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import polars as pl
 
+from churnwatch.models.base import Features
 from churnwatch.models.sequence.attribution import integrated_gradients
-from churnwatch.models.sequence.inputs import AttributeEncoder, DayEncoder
+from churnwatch.models.sequence.inputs import AttributeEncoder, DayEncoder, Scaler
 from churnwatch.models.sequence.recurrence import Recurrence
 from churnwatch.models.sequence.sequences import Sequences
+from churnwatch.models.sequence.topics import Topics
+from churnwatch.schemas.packing import Saved
 
 _CUSTOMERS_AT_ONCE = 2048
 # Back-propagation keeps every step's gates for every point of the path.
@@ -26,12 +29,12 @@ class Predictor:
         last_logged = self.days.nothing_logged(len(sequences))
         hidden, cell = np.zeros((2, self.network.units, len(sequences)), np.float32)
         for chunk in chunks(len(sequences), _CUSTOMERS_AT_ONCE):
-            part = sequences.take(np.arange(chunk.start, chunk.stop))
+            part = sequences.part(chunk)
             daily = self.days.resume(part, part.gaps(), last_logged[:, chunk])
             hidden[:, chunk], cell[:, chunk] = self.network.run(daily, part.lengths)
         return hidden, cell, last_logged
 
-    def predict(self, sequences: Sequences, attributes: pl.DataFrame) -> np.ndarray:
+    def predict(self, sequences: Sequences, attributes: Features) -> np.ndarray:
         fixed = self.attributes.encode(attributes, sequences.silences())
         return self.network.probabilities(self.states(sequences)[0], fixed)
 
@@ -42,7 +45,7 @@ class Predictor:
         fixed = np.zeros((len(self.attributes.names()), len(lengths)), np.float32)
         return self.network.probabilities(hidden, fixed)[positions]
 
-    def attributions(self, sequences: Sequences, attributes: pl.DataFrame, points: int = 32) -> pl.DataFrame:
+    def attributions(self, sequences: Sequences, attributes: Features, points: int = 32) -> pl.DataFrame:
         """Integrated gradients by `customer` (a position), `variable` and `days_ago` (null for fixed inputs).
 
         A customer's add up to their probability less their baseline.
@@ -51,7 +54,7 @@ class Predictor:
         parts = []
         for chunk in chunks(len(sequences), max(_PATHS_AT_ONCE // points, 1)):
             customers = np.arange(chunk.start, chunk.stop)
-            part = sequences.take(customers)
+            part = sequences.part(chunk)
             daily = self.days.encode(part)
             by_day, by_fixed = integrated_gradients(self.network, daily, part.lengths, fixed[:, chunk], points)
             parts += [
@@ -60,6 +63,18 @@ class Predictor:
             ]
         by_input = pl.concat(parts, how="diagonal")
         return by_input.group_by("customer", "variable", "days_ago", maintain_order=True).sum()
+
+    def save(self) -> Saved:
+        return asdict(self)
+
+    @classmethod
+    def load(cls, saved: Saved) -> "Predictor":
+        days, fixed = saved["days"], saved["attributes"]
+        return cls(
+            DayEncoder(**days | {"topics": Topics(**days["topics"]), "scaler": Scaler(**days["scaler"])}),
+            AttributeEncoder(**fixed | {"scaler": Scaler(**fixed["scaler"])}),
+            Recurrence(**saved["network"]),
+        )
 
 
 def _long(attributions: np.ndarray, variables: list[str], **keys: np.ndarray) -> pl.DataFrame:

@@ -76,6 +76,20 @@ class Sequences:
         silences[seen] = self.ages[self.offsets[1:][seen] - 1]
         return silences
 
+    def part(self, customers: slice) -> "Sequences":
+        """Consecutive customers, without a copy of their values."""
+        offsets = self.offsets[customers.start : customers.stop + 1]
+        steps = slice(offsets[0], offsets[-1])
+        word_offsets = self.word_offsets[steps.start : steps.stop + 1]
+        return Sequences(
+            offsets - offsets[0],
+            self.ages[steps],
+            self.channels,
+            self.codes[:, steps],
+            word_offsets - word_offsets[0],
+            self.words[word_offsets[0] : word_offsets[-1]],
+        )
+
     def take(self, customers: np.ndarray) -> "Sequences":
         lengths = self.lengths[customers]
         return self._with_steps(ranges(self.offsets[customers], lengths), lengths)
@@ -98,24 +112,28 @@ class Sequences:
             self.words[ranges(starts, word_counts)],
         )
 
-    def to_frame(self) -> pl.DataFrame:
-        """A row for each customer. Frames with different channels can be joined by a diagonal concat."""
-        per_step = {
-            "ages": self.ages.astype(np.uint8),
-            "word_counts": np.diff(self.word_offsets).astype(np.uint16),
-            **dict(zip(self.channels, self.codes, strict=True)),
+    def to_columns(self) -> dict[str, pl.Series]:
+        """List columns with a row for each customer. A channel that they never logged is an empty list."""
+        columns = {
+            "ages": lists(self.ages.astype(np.uint8), self.offsets),
+            "word_counts": lists(np.diff(self.word_offsets).astype(np.uint16), self.offsets),
+            "words": lists(self.words, self.word_offsets[self.offsets]),
         }
-        columns = {name: _lists(values, self.offsets) for name, values in per_step.items()}
-        return pl.DataFrame({**columns, "words": _lists(self.words, self.word_offsets[self.offsets])})
+        lengths = self.lengths
+        for name, codes in zip(self.channels, self.codes, strict=True):
+            used = np.diff(offsets_of(codes != NOT_LOGGED)[self.offsets]) > 0
+            if used.any():
+                columns[name] = lists(codes[np.repeat(used, lengths)], offsets_of(lengths * used))
+        return columns
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame) -> "Sequences":
-        """The inverse of `to_frame`. Channels are the columns with a colon in their names."""
-        lengths = frame["ages"].list.len().fill_null(0).to_numpy().astype(np.int64)
+        """The inverse of `to_columns`. Channels are the columns with a colon in their names."""
+        lengths = _lengths(frame["ages"])
         channels = tuple(sorted(name for name in frame.columns if ":" in name))
         codes = np.full((len(channels), lengths.sum()), NOT_LOGGED, np.int16)
         for row, name in zip(codes, channels, strict=True):
-            row[np.repeat(frame[name].is_not_null().to_numpy(), lengths)] = _flat(frame[name])
+            row[np.repeat(_lengths(frame[name]) > 0, lengths)] = _flat(frame[name])
         return cls(
             offsets_of(lengths),
             _flat(frame["ages"]).astype(np.int16),
@@ -126,9 +144,13 @@ class Sequences:
         )
 
 
-def _lists(values: np.ndarray, offsets: np.ndarray) -> pl.Series:
+def lists(values: np.ndarray | pa.Array, offsets: np.ndarray) -> pl.Series:
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values))
 
 
-def _flat(lists: pl.Series) -> np.ndarray:
-    return lists.to_arrow().flatten().to_numpy()
+def _lengths(column: pl.Series) -> np.ndarray:
+    return column.list.len().fill_null(0).to_numpy().astype(np.int64)
+
+
+def _flat(column: pl.Series) -> np.ndarray:
+    return column.to_arrow().flatten().to_numpy()

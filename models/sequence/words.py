@@ -1,9 +1,9 @@
 """Messages in any script as bags of hashed words."""
 
-import numba
 import numpy as np
 import polars as pl
-import pyarrow as pa
+
+from churnwatch.models.keys import text_keys
 
 MAX_MESSAGE_CHARACTERS = 2000
 MAX_MESSAGE_WORDS = 64
@@ -70,22 +70,7 @@ def ranks_within(groups: np.ndarray) -> np.ndarray:
 
 
 def hash_words(words: pl.Series) -> np.ndarray:
-    """31 bits of FNV-1a. Hashes are stored, and those of polars change between its versions."""
-    array = words.rechunk().to_arrow().cast(pa.large_binary())
-    _, offsets, text = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    return _fnv1a(np.frombuffer(text, np.uint8), bounds)
-
-
-@numba.njit(cache=True)
-def _fnv1a(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    hashes = np.empty(len(bounds) - 1, np.uint32)
-    for word in range(len(hashes)):
-        state = 2166136261
-        for byte in text[bounds[word] : bounds[word + 1]]:
-            state = ((state ^ byte) * 16777619) & 0xFFFFFFFF
-        hashes[word] = state & 0xFFFFFFFE
-    return hashes
+    return text_keys(words).astype(np.uint32) & ~STARTS_MESSAGE
 
 
 def message_offsets(words: np.ndarray) -> np.ndarray:
