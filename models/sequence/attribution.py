@@ -1,51 +1,54 @@
 """Integrated gradients (Sundararajan, Taly and Yan, "Axiomatic Attribution for Deep Networks")."""
 
+from dataclasses import dataclass
+from functools import cache
+
 import numpy as np
 
-from churnwatch.models.sequence.recurrence import Recurrence, TracedStep, longest_first
+from churnwatch.models.sequence.recurrence import Recurrence
+from churnwatch.models.sequence.sequences import HISTORY_DAYS, Sequences
+
+
+@dataclass(frozen=True)
+class Attributions:
+    """Each input's part in the log-odds. A customer's add up to their log-odds less their baseline's."""
+
+    sequences: Sequences
+    daily_names: list[str]
+    daily: np.ndarray  # input by step
+    fixed_names: list[str]  # the levels of a category share its name
+    fixed: np.ndarray  # input by customer
+
+    def by_variable(self) -> dict[str, np.ndarray]:
+        """For each variable, each customer's total over their days."""
+        owners, totals = self.sequences.owners, dict[str, np.ndarray]()
+        daily = [np.bincount(owners, row, len(self.sequences)) for row in self.daily]
+        for name, total in zip(self.daily_names + self.fixed_names, [*daily, *self.fixed], strict=True):
+            totals[name] = totals.get(name, 0) + total
+        return totals
+
+    def by_day(self) -> np.ndarray:
+        """Customer by day, starting with yesterday: the total over the daily variables."""
+        totals = np.zeros((len(self.sequences), HISTORY_DAYS))
+        totals[self.sequences.owners, self.sequences.ages] = self.daily.sum(axis=0)
+        return totals
 
 
 def integrated_gradients(
     network: Recurrence, daily: np.ndarray, lengths: np.ndarray, fixed: np.ndarray, points: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The part of the churn probability due to each daily and each fixed input, in their shapes.
-
-    The path starts at all zeros, which is as many average days. Gauss-Legendre quadrature takes the integral.
-    """
-    nodes, weights = (part.astype(daily.dtype) for part in np.polynomial.legendre.leggauss(points))
-    daily_path, fixed_path = (np.kron((nodes + 1) / 2, inputs) for inputs in (daily, fixed))
-    by_daily, by_fixed = gradients(network, daily_path, np.tile(lengths, points), fixed_path)
-    return (
-        daily * (weights / 2 @ by_daily.reshape(len(daily), points, daily.shape[1])),
-        fixed * (weights / 2 @ by_fixed.reshape(len(fixed), points, fixed.shape[1])),
+    """The part of the log-odds due to each daily and each fixed input, along the path from all zeros."""
+    shares, weights = _quadrature(points)
+    daily_path, fixed_path = (np.hstack([share * inputs for share in shares]) for inputs in (daily, fixed))
+    by_daily, by_fixed = (
+        sum(weight * part for weight, part in zip(weights, np.hsplit(gradients, points), strict=True))
+        for gradients in network.gradients(daily_path, np.tile(lengths, points), fixed_path)
     )
+    return daily * by_daily, fixed * by_fixed
 
 
-def gradients(
-    network: Recurrence, daily: np.ndarray, lengths: np.ndarray, fixed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Derivatives of each customer's probability by their inputs: back-propagation through time."""
-    trace: list[TracedStep] = []
-    hidden, _ = network.run(daily, lengths, trace)
-    probabilities = network.probabilities(hidden, fixed)
-    by_head = np.outer(network.output_weights, probabilities * (1 - probabilities))
-    by_joined = network.head_weights.T @ (by_head * (1 - network.head(hidden, fixed) ** 2))
-    by_hidden = by_joined[: network.units, longest_first(lengths)]
-    by_cell, by_daily = np.zeros_like(by_hidden), np.zeros_like(daily)
-    for traced in reversed(trace):
-        running = len(traced.steps)
-        admit, keep, candidate, emit = traced.gates
-        squashed = np.tanh(keep * traced.cell_before + admit * candidate)
-        by_new_cell = by_cell[:, :running] + by_hidden[:, :running] * emit * (1 - squashed**2)
-        by_sums = np.vstack(
-            [
-                by_new_cell * candidate * admit * (1 - admit),
-                by_new_cell * traced.cell_before * keep * (1 - keep),
-                by_new_cell * admit * (1 - candidate**2),
-                by_hidden[:, :running] * squashed * emit * (1 - emit),
-            ]
-        )
-        by_daily[:, traced.steps] = network.input_weights.T @ by_sums
-        by_hidden[:, :running] = network.hidden_weights.T @ by_sums
-        by_cell[:, :running] = by_new_cell * keep
-    return by_daily, by_joined[network.units :]
+@cache
+def _quadrature(points: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(points)
+    return ((nodes + 1) / 2).astype(np.float32), (weights / 2).astype(np.float32)

@@ -1,24 +1,33 @@
 """Fit a predictor to labelled histories."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from churnwatch.models.base import Features
-from churnwatch.models.sequence.inputs import AttributeEncoder, DayEncoder
-from churnwatch.models.sequence.network import train
+from churnwatch.models.sequence.inputs import FixedEncoder, DayEncoder
 from churnwatch.models.sequence.predictor import Predictor
 from churnwatch.models.sequence.sequences import Sequences
 from churnwatch.models.sequence.topics import Topics
+from churnwatch.models.sequence.training import train
 
 _EXAMPLES_FOR_SCALING = 2000
 
 
 def fit_predictor(
-    sequences: Sequences, attributes: Features, topics: Topics, labels: np.ndarray, held_out: np.ndarray, seed: int = 0
+    sequences: Sequences, features: Features, topics: Topics, labels: np.ndarray, held_out: np.ndarray, seed: int = 0
 ) -> Predictor:
-    """The `held_out` examples decide when training stops."""
+    """The `held_out` examples decide which of the weights met in training are kept."""
     for_scaling = np.random.default_rng(seed).permutation(len(sequences))[:_EXAMPLES_FOR_SCALING]
-    days = DayEncoder.fit(sequences.take(for_scaling), topics)
-    silences = sequences.silences()
-    fixed = AttributeEncoder.fit(attributes, silences)
-    network = train(days.encode(sequences), sequences.lengths, fixed.encode(attributes, silences), labels, held_out, seed)
-    return Predictor(days, fixed, network)
+    days, fixed = DayEncoder.fit(sequences.take(for_scaling), topics), FixedEncoder.fit(features, sequences.silences())
+    inputs = days.encode(sequences), sequences.lengths, fixed.encode(features, sequences.silences())
+    return Predictor(days, fixed, train(*inputs, labels, held_out, seed))
+
+
+def refine_predictor(
+    predictor: Predictor, sequences: Sequences, features: Features, labels: np.ndarray, held_out: np.ndarray, seed: int
+) -> Predictor:
+    """A shorter training that starts from the predictor's weights, and keeps its topics and scalers."""
+    fixed = predictor.fixed.encode(features, sequences.silences())
+    inputs = predictor.days.encode(sequences), sequences.lengths, fixed
+    return replace(predictor, network=train(*inputs, labels, held_out, seed, predictor.network))

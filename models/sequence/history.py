@@ -11,10 +11,11 @@ of words; field n is channel n - 1. Reading a customer follows their chain, and 
 import numba
 import numpy as np
 
-from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences, offsets_of
+from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences, chunks, offsets_of
 from churnwatch.models.table import Table
 from churnwatch.schemas.packing import Saved
 
+_CUSTOMERS_AT_ONCE = 16_384
 _HEAD = 3
 _FIELDS_PER_MASK = 15
 _MORE_MASKS = 1 << _FIELDS_PER_MASK
@@ -68,10 +69,12 @@ class History:
         ages, word_offsets, words = _read(self.tape, records, today, codes)
         return Sequences(offsets_of(lengths), ages, tuple(self.channels), codes, word_offsets, words)
 
-    def erase(self, rows: np.ndarray) -> None:
-        """Overwrite what these rows logged, at once."""
-        _blank(self.tape, _find_records(*self._chains(), rows)[1])
-        self.latest[rows] = _NO_RECORD
+    def wipe_removed(self) -> None:
+        """Overwrite what was logged by customers who are no longer in the table."""
+        owned = np.zeros(len(self.tape), np.bool_)
+        for chunk in chunks(self.customers.size, _CUSTOMERS_AT_ONCE):
+            _mark(self.tape, _find_records(*self._chains(), np.arange(chunk.start, chunk.stop))[1], owned)
+        self.tape *= owned
 
     def save(self) -> Saved:
         return {"channels": self.channels, "tape": self.live_cells(), "end": self.end, "days": self.day_starts}
@@ -182,14 +185,14 @@ def _read(
 
 
 @numba.njit(cache=True)
-def _blank(tape: np.ndarray, records: np.ndarray) -> None:
+def _mark(tape: np.ndarray, records: np.ndarray, owned: np.ndarray) -> None:
     for record in records:
         values = _first_value(tape, record)
         end = values + 2 * _word_count(tape, record)
         for mask in tape[record + _HEAD : values]:
             for bit in range(_FIELDS_PER_MASK):
                 end += mask >> bit & 1
-        tape[record:end] = 0
+        owned[record:end] = True
 
 
 @numba.njit(cache=True)

@@ -13,8 +13,11 @@ from churnwatch.models.sequence.topics import Topics
 
 MAX_ATTRIBUTES = 16
 MAX_LEVELS = 8
+# Shared features that 112 days of logs cannot supply, or that the network would be slow to work out.
+CONTEXT = ("tenure", "days", "expected_days", "overdue", "days_to_expiry", "cancelled", "transactions_auto_renew_last")
 _PROFILE = "profile_"
 _MIN_SHARE_OF_A_LEVEL = 0.02
+_MISSING = np.float32(np.nan)
 _MAX_DEVIATIONS = np.float32(5)
 # A rare flag or topic would otherwise be magnified until it drowned the other inputs.
 _MIN_SCALE_OF_SHARES = 0.25
@@ -39,10 +42,7 @@ class Scaler:
         return cls(centres, np.maximum(scales, floors).astype(np.float32))
 
     def apply(self, raw: np.ndarray) -> np.ndarray:
-        raw -= self.centres[:, None]
-        raw /= self.scales[:, None]
-        np.clip(raw, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=raw)
-        np.copyto(raw, 0, where=np.isnan(raw))
+        _standardise(raw, self.centres, self.scales)
         return raw
 
 
@@ -64,7 +64,7 @@ class DayEncoder:
         metrics = [name.removeprefix(MEAN) for name in used if name.startswith(MEAN)][:MAX_METRICS]
         counts = [name for name in used if not name.startswith((MEAN, REPEATS))]
         encoder = cls(metrics, counts, topics, _UNFITTED)
-        raw = encoder._raw(sequences, sequences.gaps(), encoder.nothing_logged(len(sequences)))
+        raw = encoder._raw_from_start(sequences)
         return replace(encoder, scaler=Scaler.fit(raw, np.arange(len(raw)) < len(metrics)))
 
     def names(self) -> list[str]:
@@ -77,43 +77,54 @@ class DayEncoder:
             *(f"{topic} {pooling}" for pooling in ("mean", "max") for topic in self.topics.names()),
         ]
 
-    def nothing_logged(self, customers: int) -> np.ndarray:
-        return np.full((len(self.metrics), customers), NOT_LOGGED, np.int16)
+    def by_metric(self, inputs: np.ndarray) -> np.ndarray:
+        """Add up the three rows that belong to each metric."""
+        return sum(np.split(inputs[: 3 * len(self.metrics)], 3), np.zeros((1, 1)))
+
+    def by_topic(self, inputs: np.ndarray) -> np.ndarray:
+        """Add up each topic's mean and maximum."""
+        return np.add(*np.split(inputs[len(inputs) - 2 * len(self.topics) :], 2))
 
     def encode(self, sequences: Sequences) -> np.ndarray:
         """Input by step."""
-        return self.resume(sequences, sequences.gaps(), self.nothing_logged(len(sequences)))
+        return self.scaler.apply(self._raw_from_start(sequences))
 
-    def resume(self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray) -> np.ndarray:
-        """Encode steps that follow earlier ones. `last_logged`, metric by customer, is updated in place."""
-        return self.scaler.apply(self._raw(sequences, gaps, last_logged))
+    def resume(self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Encode steps that follow earlier ones. `last_logged[rows]`, customer by metric, is updated."""
+        return self.scaler.apply(self._raw(sequences, gaps, last_logged, rows))
 
-    def _raw(self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray) -> np.ndarray:
-        means, changes, times = [], [], []
-        for metric, last in zip(self.metrics, last_logged, strict=True):
-            codes = sequences.channel(MEAN + metric)
-            logged = codes != NOT_LOGGED
-            means.append(np.where(logged, log_scale(codes), np.nan))
-            previous = _previous_values(codes, sequences.offsets, last)
-            changes.append(np.where(previous != NOT_LOGGED, np.sign(means[-1] - log_scale(previous)), np.nan))
-            times.append(logged + log_scale(sequences.channel(REPEATS + metric)))
-        counts = [log_scale(sequences.channel(name)) for name in self.counts]
-        shares = self.topics.daily_shares(sequences.words, sequences.word_offsets)
-        return np.vstack([*means, *changes, *times, *counts, _log_days(gaps), shares])
+    def _raw_from_start(self, sequences: Sequences) -> np.ndarray:
+        nothing = np.full((len(sequences), len(self.metrics)), NOT_LOGGED, np.int16)
+        return self._raw(sequences, sequences.gaps(), nothing, np.arange(len(sequences)))
+
+    def _raw(self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        metrics = len(self.metrics)
+        raw = np.empty((3 * metrics + len(self.counts) + 1 + 2 * len(self.topics), len(gaps)), np.float32)
+        for at, metric in enumerate(self.metrics):
+            codes, repeats = (sequences.channel(kind + metric) for kind in (MEAN, REPEATS))
+            previous = _previous_values(codes, sequences.offsets, last_logged, rows, at)
+            _describe_metric(codes, previous, repeats, raw[at], raw[metrics + at], raw[2 * metrics + at])
+        for at, name in enumerate(self.counts, 3 * metrics):
+            raw[at] = log_scale(sequences.channel(name))
+        gap = 3 * metrics + len(self.counts)
+        raw[gap] = _log_days(gaps)
+        raw[gap + 1 :] = self.topics.daily_shares(sequences.words, sequences.word_offsets)
+        return raw
 
 
 @dataclass(frozen=True)
-class AttributeEncoder:
-    """The inputs that join the LSTM's output: profile attributes, and the silence since the last step."""
+class FixedEncoder:
+    """The inputs that join the LSTM's output: profile attributes, `CONTEXT`, and the present silence."""
 
     numbers: list[str]
     levels: dict[str, np.ndarray]  # the codes of each category's commonest levels
     scaler: Scaler
 
     @classmethod
-    def fit(cls, features: Features, silences: np.ndarray) -> "AttributeEncoder":
+    def fit(cls, features: Features, silences: np.ndarray) -> "FixedEncoder":
         varying = [name for name in sorted(features) if len(np.unique(features[name])) > 1]
         numbers = [name for name in varying if name.startswith(_PROFILE)][:MAX_ATTRIBUTES]
+        numbers += [name for name in CONTEXT if name in varying]
         categories = [name for name in varying if name.startswith(CATEGORICAL + _PROFILE)][:MAX_ATTRIBUTES]
         encoder = cls(numbers, {name: _common_levels(features[name]) for name in categories}, _UNFITTED)
         raw = encoder._raw(features, silences)
@@ -122,8 +133,7 @@ class AttributeEncoder:
     def names(self) -> list[str]:
         """The variable behind each input; the levels of a category share its name."""
         features = [*self.numbers, *(name for name, levels in self.levels.items() for _ in levels)]
-        attributes = (name.removeprefix(CATEGORICAL).removeprefix(_PROFILE) for name in features)
-        return [*(f"profile {name}" for name in attributes), "days of silence"]
+        return [*(name.removeprefix(CATEGORICAL) for name in features), "days of silence"]
 
     def encode(self, features: Features, silences: np.ndarray) -> np.ndarray:
         """Input by customer."""
@@ -137,13 +147,39 @@ class AttributeEncoder:
 
 
 @numba.njit(cache=True)
-def _previous_values(codes: np.ndarray, offsets: np.ndarray, last: np.ndarray) -> np.ndarray:
+def _standardise(raw: np.ndarray, centres: np.ndarray, scales: np.ndarray) -> None:
+    for row in range(len(raw)):
+        centre, factor = centres[row], np.float32(1) / scales[row]
+        for column in range(raw.shape[1]):
+            deviations = (raw[row, column] - centre) * factor
+            clipped = min(max(deviations, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+            raw[row, column] = np.float32(0) if np.isnan(deviations) else clipped
+
+
+@numba.njit(cache=True)
+def _previous_values(
+    codes: np.ndarray, offsets: np.ndarray, last_logged: np.ndarray, rows: np.ndarray, metric: int
+) -> np.ndarray:
     previous = np.empty_like(codes)
-    for customer in range(len(last)):
+    for customer, row in enumerate(rows):
+        last = last_logged[row, metric]
         for step in range(offsets[customer], offsets[customer + 1]):
-            previous[step] = last[customer]
-            last[customer] = codes[step] if codes[step] != NOT_LOGGED else last[customer]
+            previous[step] = last
+            last = last if codes[step] == NOT_LOGGED else codes[step]
+        last_logged[row, metric] = last
     return previous
+
+
+@numba.njit(cache=True)
+def _describe_metric(
+    codes: np.ndarray, previous: np.ndarray, repeats: np.ndarray, level: np.ndarray, move: np.ndarray, times: np.ndarray
+) -> None:
+    for step in range(len(codes)):
+        code, before = codes[step], previous[step]
+        logged = code != NOT_LOGGED
+        level[step] = log_scale(code) if logged else _MISSING
+        move[step] = np.float32(np.sign(code - before)) if logged & (before != NOT_LOGGED) else _MISSING
+        times[step] = np.float32(logged) + log_scale(repeats[step])
 
 
 def _common_levels(codes: np.ndarray) -> np.ndarray:

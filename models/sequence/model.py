@@ -1,7 +1,7 @@
 """The sequence model as the engine sees it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,15 +10,19 @@ import polars as pl
 
 from churnwatch.models.base import Batch, Model
 from churnwatch.models.examples import Examples
+from churnwatch.models.linear import sigmoid
 from churnwatch.models.sequence.lexicon import read_spellings
-from churnwatch.models.sequence.predictor import Predictor, chunks
-from churnwatch.models.sequence.sequences import HISTORY_DAYS, Sequences
+from churnwatch.models.sequence.predictor import Predictor
+from churnwatch.models.sequence.sequences import HISTORY_DAYS, Sequences, chunks
+from churnwatch.models.sequence.topics import Topics
 from churnwatch.models.sequence.tracker import EVIDENCE, HIDDEN, SILENCE, SPELLINGS, SequenceTracker
 from churnwatch.schemas.packing import Saved, pack
 
-MIN_PER_CLASS = 50
+MIN_PER_CLASS = 30
 MAX_TRAINING_STEPS = 1_500_000
-_SCORED_AT_ONCE = 4096
+_MIN_NEW_SHARE = 0.45  # of the examples, for a training to be worth its cost
+_MAX_REFINEMENTS = 2
+_SCORED_AT_ONCE = 2048
 _DESCRIBED = 400
 _POINTS_FOR_AVERAGES = 8
 
@@ -30,6 +34,8 @@ class SequenceModel(Model):
     tracker = SequenceTracker
 
     predictor: Predictor
+    learned_until: int  # the latest close among its examples
+    refinements: int  # trainings since the topics, scalers and weights last started afresh
 
     @cached_property
     def fingerprint(self) -> str:
@@ -38,29 +44,32 @@ class SequenceModel(Model):
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
         examples = trainable(examples)
-        held_out = examples.held_out
+        held_out, closes = examples.held_out, examples.frame["as_of"].to_numpy()
         if not examples.has_both_classes(MIN_PER_CLASS) or held_out.all() or not held_out.any():
-            return None
+            return previous
+        if previous and np.mean(closes > previous.learned_until) < _MIN_NEW_SHARE:
+            return previous
         # Imported here because shards need none of torch, tomotopy and scikit-learn.
-        from churnwatch.models.sequence.fitting import fit_predictor
-        from churnwatch.models.sequence.topic_fitting import fit_topics
+        from churnwatch.models.sequence.fitting import fit_predictor, refine_predictor
 
-        sequences, frame = histories(examples), examples.frame
-        topics = fit_topics(sequences, frame["key"].to_numpy(), read_spellings(frame[EVIDENCE + SPELLINGS]))
-        return cls(fit_predictor(sequences, examples.batch.features, topics, examples.label, held_out))
+        sequences, features, latest = histories(examples), examples.batch.features, int(closes.max())
+        if previous and previous.refinements < _MAX_REFINEMENTS:
+            count = previous.refinements + 1
+            refined = refine_predictor(previous.predictor, sequences, features, examples.label, held_out, count)
+            return cls(refined, latest, count)
+        return cls(fit_predictor(sequences, features, topics_of(examples), examples.label, held_out), latest, 0)
 
     def predict(self, batch: Batch) -> np.ndarray:
         """Join the states that the tracker keeps with the fixed inputs. Without a state there is no history."""
-        network = self.predictor.network
-        silences = np.fmin(batch.matrix([SILENCE])[:, 0], HISTORY_DAYS).astype(np.int16)
-        fixed = self.predictor.attributes.encode(batch.features, silences)
-        units = [batch.features.get(f"{HIDDEN}{unit}", np.zeros(batch.size, np.float32)) for unit in range(network.units)]
-        probabilities = np.empty(batch.size)
+        network, log_odds = self.predictor.network, np.empty(batch.size)
+        names = [f"{HIDDEN}{unit}" for unit in range(network.units)]
         for chunk in chunks(batch.size, _SCORED_AT_ONCE):
-            hidden = np.array([unit[chunk] for unit in units])
+            part = Batch({name: column[chunk] for name, column in batch.features.items()}, chunk.stop - chunk.start)
+            hidden = part.matrix(names).T
             np.copyto(hidden, 0, where=np.isnan(hidden))
-            probabilities[chunk] = network.probabilities(hidden, fixed[:, chunk])
-        return probabilities
+            silences = np.fmin(part.matrix([SILENCE])[:, 0], HISTORY_DAYS).astype(np.int16)
+            log_odds[chunk] = network.log_odds(hidden, self.predictor.fixed.encode(part.features, silences))
+        return sigmoid(log_odds)
 
     def describe(self, examples: Examples) -> dict[str, Any]:
         """The topics, and the mean size of the attributions of recent examples, by variable and by day."""
@@ -70,20 +79,19 @@ class SequenceModel(Model):
         latest = latest.where(np.arange(len(latest)) >= len(latest) - _DESCRIBED)
         if not len(latest):
             return described
-        attributions = self.predictor.attributions(histories(latest), latest.batch.features, _POINTS_FOR_AVERAGES)
-        by_variable = _mean_sizes(attributions, "variable").sort("size", "variable", descending=[True, False])
-        by_day = _mean_sizes(attributions.drop_nulls(), "days_ago").sort("days_ago")
+        attributions = self.predictor.attribute(histories(latest), latest.batch.features, _POINTS_FOR_AVERAGES)
+        sizes = {name: round(float(np.abs(totals).mean()), 4) for name, totals in attributions.by_variable().items()}
         return described | {
-            "attribution_by_variable": dict(by_variable.iter_rows()),
-            "attribution_by_days_ago": {str(day): size for day, size in by_day.iter_rows()},
+            "attribution_by_variable": dict(sorted(sizes.items(), key=lambda pair: -pair[1])),
+            "attribution_by_day": np.abs(attributions.by_day()).mean(axis=0).round(4).tolist(),
         }
 
     def save(self) -> Saved:
-        return self.predictor.save()
+        return asdict(self)
 
     @classmethod
     def load(cls, saved: Saved) -> Self:
-        return cls(Predictor.load(saved))
+        return cls(Predictor.load(saved["predictor"]), saved["learned_until"], saved["refinements"])
 
 
 def trainable(examples: Examples) -> Examples:
@@ -99,8 +107,8 @@ def histories(examples: Examples) -> Sequences:
     return Sequences.from_frame(evidence.rename(lambda name: name.removeprefix(EVIDENCE)))
 
 
-def _mean_sizes(attributions: pl.DataFrame, by: str) -> pl.DataFrame:
-    """Each customer's attributions are added up first, so that those which cancel count for nothing."""
-    sizes = attributions.group_by("customer", by, maintain_order=True).agg(size=pl.col("attribution").sum().abs())
-    mean = pl.col("size").cast(pl.Float64).sum() / attributions["customer"].n_unique()
-    return sizes.group_by(by, maintain_order=True).agg(mean.round(5))
+def topics_of(examples: Examples) -> Topics:
+    from churnwatch.models.sequence.topic_fitting import fit_topics
+
+    spellings = read_spellings(examples.frame[EVIDENCE + SPELLINGS])
+    return fit_topics(histories(examples), examples.frame["key"].to_numpy(), spellings)

@@ -1,89 +1,57 @@
-"""The trained network in numpy, so that shards score and explain without importing torch.
-
-Matrices are unit by customer, which keeps each gate contiguous.
-"""
+"""The trained network as arrays, so that shards score and explain without importing torch."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from churnwatch.models.sequence import kernels
 from churnwatch.models.sequence.sequences import offsets_of
 
 
 @dataclass(frozen=True)
 class Recurrence:
-    """An LSTM, with gates in torch's order (input, forget, candidate, output), and a two-layer head."""
+    """An LSTM and a two-layer head. Inputs are a column for each step or customer, in float32."""
 
-    input_weights: np.ndarray
-    hidden_weights: np.ndarray
+    gate_weights: np.ndarray  # over the hidden state, then the daily inputs
     gate_biases: np.ndarray
     head_weights: np.ndarray  # over the hidden state, then the fixed inputs
     head_biases: np.ndarray
     output_weights: np.ndarray
-    output_bias: np.ndarray
+    output_biases: np.ndarray
 
     @property
     def units(self) -> int:
-        return self.hidden_weights.shape[1]
+        return len(self.gate_biases) // 4
 
-    def step(self, inputs: np.ndarray, hidden: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        """Advance `hidden` and `cell` by one day, in place, and return the gates."""
-        sums = self.input_weights @ inputs
-        sums += self.hidden_weights @ hidden
-        sums += self.gate_biases[:, None]
-        admit, keep, candidate, emit = gates = sums.reshape(4, self.units, -1)
-        _sigmoid(gates[:2])
-        _sigmoid(emit)
-        np.tanh(candidate, out=candidate)
-        cell *= keep
-        cell += admit * candidate
-        np.multiply(emit, np.tanh(cell), out=hidden)
-        return gates
+    def advance(self, states: np.ndarray, rows: np.ndarray, daily: np.ndarray, lengths: np.ndarray) -> None:
+        """Take `states[rows]`, each 2 by `units`, through sequences whose steps lie end to end in `daily`."""
+        order = _longest_first(lengths)
+        starts = offsets_of(lengths)[order]
+        kernels.forward(self.gate_weights, self.gate_biases, daily, starts, lengths[order], rows[order], states)
 
-    def run(
-        self, inputs: np.ndarray, lengths: np.ndarray, trace: "list[TracedStep] | None" = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The hidden and cell states after whole sequences, whose steps lie end to end in `inputs`."""
-        order = longest_first(lengths)
-        starts, by_step = offsets_of(lengths)[order], np.ascontiguousarray(inputs.T)
-        hidden, cell = np.zeros((2, self.units, len(lengths)), inputs.dtype)
-        for day in range(lengths.max(initial=0)):
-            running = np.count_nonzero(lengths > day)
-            steps = starts[:running] + day
-            before = cell[:, :running].copy()
-            gates = self.step(by_step[steps].T, hidden[:, :running], cell[:, :running])
-            if trace is not None:
-                trace.append(TracedStep(steps, gates, before))
-        restored = np.argsort(order)
-        return hidden[:, restored], cell[:, restored]
+    def last_hidden(self, daily: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The hidden states after whole sequences."""
+        states = np.zeros((len(lengths), 2, self.units), np.float32)
+        self.advance(states, np.arange(len(lengths)), daily, lengths)
+        return states[:, 0].T
 
-    def head(self, hidden: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        sums = self.head_weights[:, : self.units] @ hidden
-        sums += self.head_weights[:, self.units :] @ fixed
-        sums += self.head_biases[:, None]
-        return np.tanh(sums, out=sums)
+    def log_odds(self, hidden: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        return kernels.dense(self.output_weights, self.output_biases, self._head(hidden, fixed), False)[0]
 
-    def probabilities(self, hidden: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        return _sigmoid(self.output_weights @ self.head(hidden, fixed) + self.output_bias)
+    def gradients(self, daily: np.ndarray, lengths: np.ndarray, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Derivatives of each customer's log-odds by their daily and fixed inputs."""
+        by_head = self.output_weights.T * (1 - self._head(self.last_hidden(daily, lengths), fixed) ** 2)
+        transposed = np.ascontiguousarray(self.head_weights.T)
+        by_joined = kernels.dense(transposed, np.zeros(len(transposed), np.float32), by_head, False)
+        order = _longest_first(lengths)
+        starts, by_hidden = offsets_of(lengths)[order], by_joined[: self.units].take(order, axis=1)
+        by_daily = kernels.backward(self.gate_weights, self.gate_biases, daily, starts, lengths[order], by_hidden)
+        return by_daily, by_joined[self.units :]
+
+    def _head(self, hidden: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        joined = np.ascontiguousarray(np.concatenate([hidden, fixed]))
+        return kernels.dense(self.head_weights, self.head_biases, joined, True)
 
 
-@dataclass(frozen=True)
-class TracedStep:
-    """What back-propagation needs of one step, for the sequences still running, the longest first."""
-
-    steps: np.ndarray
-    gates: np.ndarray
-    cell_before: np.ndarray
-
-
-def longest_first(lengths: np.ndarray) -> np.ndarray:
+def _longest_first(lengths: np.ndarray) -> np.ndarray:
     return np.argsort(-lengths, kind="stable")
-
-
-def _sigmoid(values: np.ndarray) -> np.ndarray:
-    """In place, by way of tanh, which cannot overflow."""
-    values *= 0.5
-    np.tanh(values, out=values)
-    values *= 0.5
-    values += 0.5
-    return values

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+import numba
 import numpy as np
 import polars as pl
 import pyarrow as pa
+
+from churnwatch.models.linear import signed_log
 
 HISTORY_DAYS = 112
 NOT_LOGGED = -(2**15)
@@ -13,14 +16,14 @@ _CODES_PER_LOG_UNIT = 1024
 
 def compress(values: np.ndarray) -> np.ndarray:
     """Two bytes a value: sign(x) log(1 + |x|) in fixed point. NaN becomes `NOT_LOGGED`."""
-    logs = np.copysign(np.log1p(np.abs(values)), values)
-    codes = np.clip(np.rint(logs * _CODES_PER_LOG_UNIT), NOT_LOGGED + 1, -NOT_LOGGED - 1)
+    codes = np.clip(np.rint(signed_log(values) * _CODES_PER_LOG_UNIT), NOT_LOGGED + 1, -NOT_LOGGED - 1)
     return np.fmax(codes, NOT_LOGGED).astype(np.int16)
 
 
-def log_scale(codes: np.ndarray) -> np.ndarray:
-    """sign(x) log(1 + |x|) of compressed values, and 0 for those not logged."""
-    return (codes * (codes != NOT_LOGGED)) * np.float32(1 / _CODES_PER_LOG_UNIT)
+@numba.vectorize(["float32(int16)"], cache=True)
+def log_scale(code: np.int16) -> np.float32:
+    """sign(x) log(1 + |x|) of a compressed value, and 0 if it was not logged."""
+    return np.float32(0 if code == NOT_LOGGED else code) * np.float32(1 / _CODES_PER_LOG_UNIT)
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -33,6 +36,10 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The indices of consecutive runs, end to end."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 @dataclass(frozen=True)
@@ -113,7 +120,7 @@ class Sequences:
         )
 
     def to_columns(self) -> dict[str, pl.Series]:
-        """List columns with a row for each customer. A channel that they never logged is an empty list."""
+        """List columns with a row for each customer. A channel that they never logged is null."""
         columns = {
             "ages": lists(self.ages.astype(np.uint8), self.offsets),
             "word_counts": lists(np.diff(self.word_offsets).astype(np.uint16), self.offsets),
@@ -123,7 +130,7 @@ class Sequences:
         for name, codes in zip(self.channels, self.codes, strict=True):
             used = np.diff(offsets_of(codes != NOT_LOGGED)[self.offsets]) > 0
             if used.any():
-                columns[name] = lists(codes[np.repeat(used, lengths)], offsets_of(lengths * used))
+                columns[name] = lists(codes[np.repeat(used, lengths)], offsets_of(lengths * used), ~used)
         return columns
 
     @classmethod
@@ -144,8 +151,9 @@ class Sequences:
         )
 
 
-def lists(values: np.ndarray | pa.Array, offsets: np.ndarray) -> pl.Series:
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, values))
+def lists(values: np.ndarray | pa.Array, offsets: np.ndarray, null: np.ndarray | None = None) -> pl.Series:
+    mask = None if null is None else pa.array(null)
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values, mask=mask))
 
 
 def _lengths(column: pl.Series) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.base import PRIVATE, Events, Features, Level, Memory, Model, Tracker
+from churnwatch.models.keys import shard_of
 from churnwatch.models.sequence.history import History
 from churnwatch.models.sequence.lexicon import Lexicon
 from churnwatch.models.sequence.live_states import LiveStates
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 EVIDENCE = "sequence."
 SPELLINGS = "spellings"
 SILENCE, HIDDEN = f"{PRIVATE}sequence_silence", f"{PRIVATE}sequence_hidden_"
+_NO_DAY = -(2**31)
 _PARTS = ("open_day", "history", "lexicon")
 
 
@@ -35,12 +37,12 @@ class SequenceTracker(Tracker):
         self.history = History(memory.customers)
         self.lexicon = Lexicon()
         self.states = LiveStates(memory.customers)
-        self.today: int | None = None  # the open day, counted from 1970 in the configured time zone
+        self.today = _NO_DAY  # the open day, counted from 1970 in the configured time zone
         self.fingerprint: str | None = None  # of the model that the states belong to
         self._proposals: pl.DataFrame | None = None
 
     def apply(self, events: Events) -> None:
-        for stream in EVENT_STREAMS:
+        for stream in EVENT_STREAMS if "app_logs" in self.memory.streams else ("app_logs",):
             if stream in events:
                 self.open_day.count(stream, events[stream]["row"].to_numpy()[events[stream]["active"].to_numpy()])
         if "app_logs" in events:
@@ -70,13 +72,15 @@ class SequenceTracker(Tracker):
             self.lexicon.observe(news)
 
     def advance(self, model: Model | None) -> None:
+        if "app_logs" not in self.memory.streams:
+            return
         model = cast("SequenceModel | None", model)
         fingerprint = model.fingerprint if model else None
         today = self._day(self.memory.as_of)
-        if today > (self._day(self.memory.as_of - 1) if self.today is None else self.today):
+        if today > (self._day(self.memory.as_of - 1) if self.today == _NO_DAY else self.today):
             rows, steps = self.open_day.finish()
             self.history.expire(today)
-            if "app_logs" in self.memory.streams and len(rows):
+            if len(rows):
                 self.history.append(today - 1, rows, steps)
                 if model and fingerprint == self.fingerprint:
                     self.states.step(model.predictor, today - 1, rows, steps)
@@ -87,20 +91,20 @@ class SequenceTracker(Tracker):
     def features(self, level: Level, rows: np.ndarray) -> Features:
         if level != "customer" or self.fingerprint is None:
             return {}
-        today = self._day(self.memory.as_of)
-        hidden = {f"{HIDDEN}{unit}": values for unit, values in enumerate(self.states.hidden(rows, today))}
-        return hidden | {SILENCE: self.states.silences(rows, today).astype(np.float32)}
+        silences = self.states.silences(rows, self.today)
+        hidden = {f"{HIDDEN}{unit}": values for unit, values in enumerate(self.states.hidden(rows, silences))}
+        return hidden | {SILENCE: silences.astype(np.float32)}
 
     def evidence(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series]:
         if level != "customer" or "app_logs" not in self.memory.streams:
             return {}
-        sequences = self.history.read(rows, self._day(self.memory.as_of))
+        sequences = self.history.read(rows, self.today)
         columns = sequences.to_columns() | {SPELLINGS: self.lexicon.spell_latest(sequences)}
         return {EVIDENCE + name: column for name, column in columns.items()}
 
     def forget(self, keys: np.ndarray) -> None:
-        rows = self.memory.customers.find(keys)
-        self.history.erase(rows[rows >= 0])
+        if (shard_of(keys, self.memory.config.shards) == self.memory.shard).any():
+            self.history.wipe_removed()
         self.open_day.forget(keys)
         self.lexicon.forget(keys)
 

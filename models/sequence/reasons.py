@@ -1,0 +1,38 @@
+"""Plain words for the logs and messages that raised a customer's score."""
+
+import numpy as np
+
+from churnwatch.models.sequence.attribution import Attributions
+from churnwatch.models.sequence.inputs import DayEncoder
+from churnwatch.schemas.outputs import Reason
+
+_MIN_EFFECT = 0.05  # log-odds
+_MIN_SHARE = 0.5  # of a message, for it to be about a topic
+_MAX_NAME = 60
+
+
+def word_reasons(days: DayEncoder, attributions: Attributions) -> list[list[tuple[float, Reason]]]:
+    """The strongest metric and topic of each customer. Rhythm and profile are the activity model's to word."""
+    sequences, reasons = attributions.sequences, [list[tuple[float, Reason]]() for _ in attributions.fixed.T]
+
+    def totals(rows: np.ndarray) -> np.ndarray:
+        owners = sequences.owners
+        return np.array([np.bincount(owners, row, len(sequences)) for row in rows]).reshape(-1, len(sequences))
+
+    for customer, metric, effect in _strongest(totals(days.by_metric(attributions.daily))):
+        text = f"the recent pattern of {days.metrics[metric][:_MAX_NAME]} is one with more churn"
+        reasons[customer].append((effect, Reason("log_pattern", None, text)))
+    # Not writing about a topic has an effect too, but "wrote about" would be untrue of it.
+    wrote = days.topics.daily_shares(sequences.words, sequences.word_offsets)[len(days.topics) :] >= _MIN_SHARE
+    day_counts = totals(wrote)
+    for customer, topic, effect in _strongest(totals(days.by_topic(attributions.daily) * wrote)):
+        count, words = day_counts[topic, customer], ", ".join(days.topics.top_words[topic][:3])
+        text = f"wrote about {words or f'topic {topic + 1}'} on {count:.0f} day{'s' * (count != 1).item()}"
+        reasons[customer].append((effect, Reason("message_topic", float(count), text)))
+    return reasons
+
+
+def _strongest(effects: np.ndarray) -> list[tuple[int, int, float]]:
+    """Customer, variable and effect, for each customer whose largest effect is worth a mention."""
+    largest = effects.max(axis=0, initial=0)
+    return [(at, effects[:, at].argmax(), float(largest[at])) for at in np.flatnonzero(largest >= _MIN_EFFECT).tolist()]

@@ -1,0 +1,119 @@
+"""Train the network on a fixed budget of updates, however many the examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+from torch.optim.adamw import adamw
+
+from churnwatch.models.sequence.network import Network
+from churnwatch.models.sequence.recurrence import Recurrence
+from churnwatch.models.sequence.sequences import offsets_of
+
+_BATCH = 128
+_MAX_UPDATES, _MAX_EPOCHS, _LEARNING_RATE = 500, 12, 0.03
+_REFINING = 0.5  # of the updates and of the learning rate, when starting from earlier weights
+_WEIGHT_DECAY = 0.1
+_INPUT_PENALTY = 0.0015
+_CHECKS, _MAX_CHECKED = 6, 2000
+# Short and long sequences run apart, so that little time goes on padding.
+_SHORT_SHARE, _MIN_STEPS_SAVED = 0.75, 12
+
+
+@dataclass(frozen=True)
+class _Examples:
+    daily: np.ndarray  # step by input
+    starts: np.ndarray
+    lengths: np.ndarray
+    fixed: np.ndarray  # example by input
+    labels: np.ndarray
+    weights: np.ndarray
+
+    def loss(self, network: Network, chosen: np.ndarray) -> torch.Tensor:
+        chosen = chosen[np.argsort(self.lengths[chosen], kind="stable")]
+        short = int(_SHORT_SHARE * len(chosen))
+        saved = self.lengths[chosen[-1]] - self.lengths[chosen[short]]
+        groups = np.split(chosen, [short]) if saved >= _MIN_STEPS_SAVED else [chosen]
+        log_odds = torch.cat([self._log_odds(network, group) for group in groups])
+        labels, weights = torch.from_numpy(self.labels[chosen]), torch.from_numpy(self.weights[chosen])
+        return nn.functional.binary_cross_entropy_with_logits(log_odds, labels, weights)
+
+    def _log_odds(self, network: Network, chosen: np.ndarray) -> torch.Tensor:
+        steps = self.starts[chosen, None] + np.arange(max(self.lengths[chosen].max(), 1))
+        # The padding is whichever steps follow, as it is masked.
+        arrays = self.daily.take(steps, axis=0, mode="clip"), self.lengths[chosen], self.fixed[chosen]
+        return network(*map(torch.from_numpy, arrays))
+
+
+def train(
+    daily: np.ndarray,
+    lengths: np.ndarray,
+    fixed: np.ndarray,
+    labels: np.ndarray,
+    held_out: np.ndarray,
+    seed: int,
+    start: Recurrence | None = None,
+) -> Recurrence:
+    """Fit on the examples that are not `held_out`, and keep the weights that did best on those that are."""
+    torch.set_num_threads(1)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = Network(len(daily), len(fixed))
+    rate = float(labels.mean())
+    nn.init.constant_(network.output.bias, np.log(rate / (1 - rate)))
+    if start:
+        network.adopt(start)
+    # Churners are drawn as often as the others and weighted back, which makes the gradients less noisy.
+    weights = np.where(held_out, 1, 2 * np.where(labels, rate, 1 - rate)).astype(np.float32)
+    chances = ~held_out / weights.astype(np.float64)
+    examples = _Examples(
+        np.ascontiguousarray(daily.T), offsets_of(lengths), lengths, fixed.T, labels.astype(np.float32), weights
+    )
+    random, effort = np.random.default_rng(seed), _REFINING if start else 1
+    updates = max(int(effort * min(_MAX_EPOCHS * len(labels) / _BATCH, _MAX_UPDATES)), _CHECKS)
+    batches = random.choice(len(labels), (updates, _BATCH), p=chances / chances.sum())
+    checked = random.permutation(np.flatnonzero(held_out))[:_MAX_CHECKED]
+    return _descend(network, examples, batches, checked, effort * _LEARNING_RATE)
+
+
+def _descend(network: Network, examples: _Examples, batches: np.ndarray, checked: np.ndarray, rate: float) -> Recurrence:
+    optimiser, candidates = _AdamW(list(network.parameters())), []
+    rates = rate * (1 + np.cos(np.linspace(0, np.pi, len(batches), endpoint=False))) / 2
+    for stretch in np.array_split(np.arange(len(batches)), _CHECKS):
+        for update in stretch:
+            # A group lasso: an input that says nothing about churn loses all its weights.
+            penalty = _INPUT_PENALTY * network.lstm.get_parameter("weight_ih_l0").norm(dim=0).sum()
+            optimiser.step(examples.loss(network, batches[update]) + penalty, float(rates[update]))
+        with torch.no_grad():
+            candidates.append((examples.loss(network, checked).item(), network.export()))
+    return min(candidates, key=lambda candidate: candidate[0])[1]
+
+
+class _AdamW:
+    """torch's own update. Its optimiser classes import its compiler, which takes longer than a training."""
+
+    def __init__(self, parameters: list[torch.Tensor]) -> None:
+        self.parameters = parameters
+        self.moments = [[torch.zeros_like(parameter) for parameter in parameters] for _ in range(2)]
+        self.steps = [torch.zeros(()) for _ in parameters]
+
+    def step(self, loss: torch.Tensor, rate: float) -> None:
+        gradients = [gradient.clamp_(-1, 1) for gradient in torch.autograd.grad(loss, self.parameters)]
+        with torch.no_grad():
+            adamw(
+                self.parameters,
+                gradients,
+                self.moments[0],
+                self.moments[1],
+                [],
+                self.steps,
+                fused=True,
+                lr=rate,
+                weight_decay=_WEIGHT_DECAY,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
