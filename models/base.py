@@ -24,6 +24,7 @@ LEVELS: tuple[Level, ...] = ("edge", "customer")  # edges first, so that custome
 Features = dict[str, np.ndarray]
 CATEGORICAL = "cat_"
 PRIVATE = "_"
+BASELINE_SCORE = "_baseline"  # the activity model's probability, given to the other models' `predict`
 
 # A window's rows by stream, each sorted by time and content, with the customer's table row in `row`.
 Events = dict[str, pl.DataFrame]
@@ -98,6 +99,10 @@ class Tracker:
         """Further columns, of any type, for the rows that were sampled as training examples."""
         return {}
 
+    def recall(self, rows: np.ndarray) -> Any:
+        """Whatever its model needs beyond features to explain these customers; see `Batch.recalled`."""
+        return None
+
     def scored(self, level: Level, rows: np.ndarray, probability: np.ndarray) -> None:
         """Learn this close's published probabilities: for edges before customers are described."""
 
@@ -121,6 +126,7 @@ class Batch:
 
     features: Features
     size: int
+    recalled: dict[str, Any] = field(default_factory=dict)  # by tracker; for `reasons` and `explain` only
 
     def matrix(self, names: list[str]) -> np.ndarray:
         return matrix(self.features, names, self.size)
@@ -169,6 +175,10 @@ class Model(ABC):
     def reasons(self, batch: Batch) -> list[list[tuple[float, Reason]]]:
         """For each subject, what raises the risk, and by how much in log-odds."""
         return [[] for _ in range(batch.size)]
+
+    def explain(self, batch: Batch) -> dict[str, Any]:
+        """Plain values for this model's part of `churnwatch explain`, for a batch of one customer."""
+        return {}
 
     def describe(self, examples: "Examples") -> dict[str, Any]:
         """Plain values for this model's part of `metrics.json`."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from churnwatch.models.base import Batch, Level, Model
+from churnwatch.models.base import BASELINE_SCORE, Batch, Level, Model
 from churnwatch.models.curve import UNFITTED, HazardCurve, reconcile
 from churnwatch.models.fusion import Blend
 from churnwatch.models.prior import prior_probability
@@ -55,7 +55,11 @@ class Bundle:
     def score(self, level: Level, batch: Batch, config: Config) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The churn probabilities, and each model's own."""
         panel = self.panels[level]
-        scores = {name: model.predict(batch).astype(np.float64) for name, model in panel.models.items()}
+        scores: dict[str, np.ndarray] = {}
+        for name, model in panel.models.items():
+            scores[name] = model.predict(batch).astype(np.float64)
+            if name == BASELINE:
+                batch = Batch(batch.features | {BASELINE_SCORE: scores[name].astype(np.float32)}, batch.size)
         return panel.blend.combine(scores) if scores else prior_probability(batch, level, config), scores
 
     def survival(self, batch: Batch, probability: np.ndarray, config: Config) -> np.ndarray:

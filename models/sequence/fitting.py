@@ -5,29 +5,31 @@ from dataclasses import replace
 import numpy as np
 
 from churnwatch.models.base import Features
-from churnwatch.models.sequence.inputs import FixedEncoder, DayEncoder
+from churnwatch.models.sequence.inputs import DayEncoder, FixedEncoder
 from churnwatch.models.sequence.predictor import Predictor
 from churnwatch.models.sequence.sequences import Sequences
 from churnwatch.models.sequence.topics import Topics
-from churnwatch.models.sequence.training import train
+from churnwatch.models.sequence.training import Targets, train
 
 _EXAMPLES_FOR_SCALING = 2000
 
 
 def fit_predictor(
-    sequences: Sequences, features: Features, topics: Topics, labels: np.ndarray, held_out: np.ndarray, seed: int = 0
+    sequences: Sequences, features: Features, topics: Topics, targets: Targets, seed: int = 0
 ) -> Predictor:
-    """The `held_out` examples decide which of the weights met in training are kept."""
     for_scaling = np.random.default_rng(seed).permutation(len(sequences))[:_EXAMPLES_FOR_SCALING]
-    days, fixed = DayEncoder.fit(sequences.take(for_scaling), topics), FixedEncoder.fit(features, sequences.silences())
+    days, fixed = (
+        DayEncoder.fit(sequences.take(for_scaling), topics),
+        FixedEncoder.fit(features, sequences.silences()),
+    )
     inputs = days.encode(sequences), sequences.lengths, fixed.encode(features, sequences.silences())
-    return Predictor(days, fixed, train(*inputs, labels, held_out, seed))
+    return Predictor(days, fixed, train(*inputs, targets, seed))
 
 
 def refine_predictor(
-    predictor: Predictor, sequences: Sequences, features: Features, labels: np.ndarray, held_out: np.ndarray, seed: int
+    predictor: Predictor, sequences: Sequences, features: Features, targets: Targets, seed: int
 ) -> Predictor:
     """A shorter training that starts from the predictor's weights, and keeps its topics and scalers."""
     fixed = predictor.fixed.encode(features, sequences.silences())
     inputs = predictor.days.encode(sequences), sequences.lengths, fixed
-    return replace(predictor, network=train(*inputs, labels, held_out, seed, predictor.network))
+    return replace(predictor, network=train(*inputs, targets, seed, predictor.network))

@@ -49,10 +49,12 @@ class History:
         self.channels += [name for name in steps.channels if name not in self.channels]
         fields = np.array([self.channels.index(name) + 1 for name in steps.channels], np.int64)
         masks = len(self.channels) // _FIELDS_PER_MASK + 1
+        mask_of, bit_of = np.divmod(fields, _FIELDS_PER_MASK)
+        layout = np.c_[np.arange(len(fields)), mask_of, 1 << bit_of][np.argsort(fields)]
         self._reserve(len(rows) * (_HEAD + masks + 1 + len(fields)) + 2 * len(steps.words) + 1)
         self.day_starts = np.vstack([self.day_starts, [day, self.end]])
         self.end = _write(
-            *self._chains(), self.end, day, rows, fields, steps.codes, steps.word_offsets, steps.words
+            *self._chains(), self.end, day, rows, masks, layout, steps.codes, steps.word_offsets, steps.words
         )
 
     def expire(self, today: int) -> None:
@@ -77,7 +79,12 @@ class History:
         self.tape *= owned
 
     def save(self) -> Saved:
-        return {"channels": self.channels, "tape": self.live_cells(), "end": self.end, "days": self.day_starts}
+        return {
+            "channels": self.channels,
+            "tape": self.live_cells(),
+            "end": self.end,
+            "days": self.day_starts,
+        }
 
     def load(self, saved: Saved) -> None:
         self.channels, self.tape = saved["channels"], saved["tape"]
@@ -107,14 +114,12 @@ def _write(
     end: int,
     day: int,
     rows: np.ndarray,
-    fields: np.ndarray,
+    masks: int,
+    layout: np.ndarray,
     codes: np.ndarray,
     word_offsets: np.ndarray,
     words: np.ndarray,
 ) -> int:
-    channels = np.argsort(fields)
-    masks = (fields.max() if len(fields) else 0) // _FIELDS_PER_MASK + 1
-    mask_of, bit_of = _HEAD + fields // _FIELDS_PER_MASK, 1 << (fields % _FIELDS_PER_MASK)
     at = end - origin
     for step, row in enumerate(rows):
         record = at
@@ -130,10 +135,11 @@ def _write(
             tape[record + _HEAD] |= 1
             tape[at] = word_count
             at += 1
-        for channel in channels:
+        for field in range(len(layout)):
+            channel, mask, bit = layout[field, 0], layout[field, 1], layout[field, 2]
             # Written either way and kept only if logged: a branch here would be unpredictable.
             logged = codes[channel, step] != NOT_LOGGED
-            tape[record + mask_of[channel]] |= bit_of[channel] * logged
+            tape[record + _HEAD + mask] |= bit * logged
             tape[at] = codes[channel, step]
             at += logged
         for word in range(word_offsets[step], word_offsets[step + 1]):

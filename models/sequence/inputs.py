@@ -13,8 +13,6 @@ from churnwatch.models.sequence.topics import Topics
 
 MAX_ATTRIBUTES = 16
 MAX_LEVELS = 8
-# Shared features that 112 days of logs cannot supply, or that the network would be slow to work out.
-CONTEXT = ("tenure", "days", "expected_days", "overdue", "days_to_expiry", "cancelled", "transactions_auto_renew_last")
 _PROFILE = "profile_"
 _MIN_SHARE_OF_A_LEVEL = 0.02
 _MISSING = np.float32(np.nan)
@@ -51,7 +49,7 @@ _UNFITTED = Scaler(np.zeros(0), np.zeros(0))
 
 @dataclass(frozen=True)
 class DayEncoder:
-    """A step's inputs: each metric, whether it rose or fell and whether it was logged; counts; the gap; topics."""
+    """A step's inputs: each metric's level, direction and presence; counts; the gap; topics."""
 
     metrics: list[str]
     counts: list[str]
@@ -89,7 +87,9 @@ class DayEncoder:
         """Input by step."""
         return self.scaler.apply(self._raw_from_start(sequences))
 
-    def resume(self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def resume(
+        self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
         """Encode steps that follow earlier ones. `last_logged[rows]`, customer by metric, is updated."""
         return self.scaler.apply(self._raw(sequences, gaps, last_logged, rows))
 
@@ -97,7 +97,9 @@ class DayEncoder:
         nothing = np.full((len(sequences), len(self.metrics)), NOT_LOGGED, np.int16)
         return self._raw(sequences, sequences.gaps(), nothing, np.arange(len(sequences)))
 
-    def _raw(self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _raw(
+        self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
         metrics = len(self.metrics)
         raw = np.empty((3 * metrics + len(self.counts) + 1 + 2 * len(self.topics), len(gaps)), np.float32)
         for at, metric in enumerate(self.metrics):
@@ -114,7 +116,7 @@ class DayEncoder:
 
 @dataclass(frozen=True)
 class FixedEncoder:
-    """The inputs that join the LSTM's output: profile attributes, `CONTEXT`, and the present silence."""
+    """The inputs that join the LSTM's output: profile attributes and the present silence."""
 
     numbers: list[str]
     levels: dict[str, np.ndarray]  # the codes of each category's commonest levels
@@ -124,7 +126,6 @@ class FixedEncoder:
     def fit(cls, features: Features, silences: np.ndarray) -> "FixedEncoder":
         varying = [name for name in sorted(features) if len(np.unique(features[name])) > 1]
         numbers = [name for name in varying if name.startswith(_PROFILE)][:MAX_ATTRIBUTES]
-        numbers += [name for name in CONTEXT if name in varying]
         categories = [name for name in varying if name.startswith(CATEGORICAL + _PROFILE)][:MAX_ATTRIBUTES]
         encoder = cls(numbers, {name: _common_levels(features[name]) for name in categories}, _UNFITTED)
         raw = encoder._raw(features, silences)
@@ -172,7 +173,12 @@ def _previous_values(
 
 @numba.njit(cache=True)
 def _describe_metric(
-    codes: np.ndarray, previous: np.ndarray, repeats: np.ndarray, level: np.ndarray, move: np.ndarray, times: np.ndarray
+    codes: np.ndarray,
+    previous: np.ndarray,
+    repeats: np.ndarray,
+    level: np.ndarray,
+    move: np.ndarray,
+    times: np.ndarray,
 ) -> None:
     for step in range(len(codes)):
         code, before = codes[step], previous[step]

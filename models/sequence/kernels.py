@@ -1,7 +1,7 @@
 """The LSTM's arithmetic, forwards and backwards, compiled by numba.
 
-Matrices are unit by lane, with a customer in each lane. Loops run across the lanes and every sum has one fixed
-order, so a customer's result is the same to the last bit in any batch. BLAS does not promise that.
+Matrices are unit by lane, with a customer in each lane. Loops run across the lanes and every sum has one
+fixed order, so a customer's result is the same to the last bit in any batch. BLAS does not promise that.
 Gates are in torch's order: admit (input), keep (forget), candidate, emit (output).
 """
 
@@ -58,7 +58,8 @@ def dense(weights: np.ndarray, biases: np.ndarray, inputs: np.ndarray, squash: b
     """weights @ inputs + biases, through tanh if `squash`."""
     out = np.empty((len(weights), inputs.shape[1]), np.float32)
     for row, bias in enumerate(biases):
-        out[row] = bias
+        for lane in range(out.shape[1]):
+            out[row, lane] = bias
     _multiply(weights, inputs, out, inputs.shape[1])
     for row in range(len(out) if squash else 0):
         for lane in range(out.shape[1]):
@@ -86,7 +87,12 @@ def _step(
             gates[row, lane] = bias
     _multiply(weights, joined, gates, lanes)
     for unit in range(units):
-        admit, keep, candidate, emit = gates[unit], gates[units + unit], gates[2 * units + unit], gates[3 * units + unit]
+        admit, keep, candidate, emit = (
+            gates[unit],
+            gates[units + unit],
+            gates[2 * units + unit],
+            gates[3 * units + unit],
+        )
         for lane in range(lanes):
             admit[lane], keep[lane] = _sigmoid(admit[lane]), _sigmoid(keep[lane])
             candidate[lane], emit[lane] = _tanh(candidate[lane]), _sigmoid(emit[lane])
@@ -98,7 +104,11 @@ def _step(
 @_compiled
 def _running(starts: np.ndarray, lengths: np.ndarray, day: int) -> np.ndarray:
     """The steps of this day, for sequences sorted longest first. Those that have ended are masked out."""
-    return (starts[: np.count_nonzero(lengths > day)] + day).astype(np.uint64)
+    steps, running = np.empty(len(starts), np.uint64), 0
+    while running < len(starts) and lengths[running] > day:
+        steps[running] = starts[running] + day
+        running += 1
+    return steps[:running]
 
 
 @_compiled
@@ -117,12 +127,12 @@ def forward(
     gates = np.zeros((len(weights), _LANES), np.float32)
     for first in range(0, len(rows), _LANES):
         block = slice(first, first + _LANES)
-        for lane, row in enumerate(rows[block].astype(np.uint64)):
+        for lane, row in enumerate(rows[block]):
             for unit in range(units):
                 joined[unit, lane], cell[unit, lane] = states[row, 0, unit], states[row, 1, unit]
         for day in range(lengths[first]):
             _step(weights, biases, daily, _running(starts[block], lengths[block], day), joined, cell, gates)
-        for lane, row in enumerate(rows[block].astype(np.uint64)):
+        for lane, row in enumerate(rows[block]):
             for unit in range(units):
                 states[row, 0, unit], states[row, 1, unit] = joined[unit, lane], cell[unit, lane]
 
@@ -134,25 +144,34 @@ def backward(
     daily: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
+    transposed: np.ndarray,
     by_last_hidden: np.ndarray,
 ) -> np.ndarray:
-    """Derivatives by `daily`, given those by the last hidden states of sequences sorted longest first."""
+    """Derivatives by `daily`, given those by the last hidden states. `transposed` is that of `weights`."""
     units, by_daily = len(by_last_hidden), np.zeros_like(daily)
-    transposed = np.ascontiguousarray(weights.T)
     for first in range(0, len(starts), _LANES):
         block, days, lanes = slice(first, first + _LANES), lengths[first], min(_LANES, len(starts) - first)
-        joined, cells = np.zeros((len(transposed), lanes), np.float32), np.zeros((days + 1, units, lanes), np.float32)
+        joined, cells = (
+            np.zeros((len(transposed), lanes), np.float32),
+            np.zeros((days + 1, units, lanes), np.float32),
+        )
         gates = np.empty((days, len(weights), lanes), np.float32)
         for day in range(days):
-            cells[day + 1] = cells[day]
+            for unit in range(units):
+                for lane in range(lanes):
+                    cells[day + 1, unit, lane] = cells[day, unit, lane]
             steps = _running(starts[block], lengths[block], day)
             _step(weights, biases, daily, steps, joined, cells[day + 1], gates[day])
         by_joined, by_cell = np.zeros_like(joined), np.zeros_like(cells[0])
-        by_joined[:units] = by_last_hidden[:, block]
+        for unit in range(units):
+            for lane in range(lanes):
+                by_joined[unit, lane] = by_last_hidden[unit, first + lane]
         for day in range(days - 1, -1, -1):
             steps = _running(starts[block], lengths[block], day)
             _step_back(gates[day], cells[day], cells[day + 1], by_joined, by_cell, len(steps))
-            by_joined[:, : len(steps)] = 0
+            for row in range(len(by_joined)):
+                for lane in range(len(steps)):
+                    by_joined[row, lane] = 0
             _multiply(transposed, gates[day], by_joined, len(steps))
             for row in range(len(daily)):
                 for lane, step in enumerate(steps):
@@ -162,7 +181,12 @@ def backward(
 
 @_compiled
 def _step_back(
-    gates: np.ndarray, before: np.ndarray, after: np.ndarray, by_hidden: np.ndarray, by_cell: np.ndarray, lanes: int
+    gates: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+    by_hidden: np.ndarray,
+    by_cell: np.ndarray,
+    lanes: int,
 ) -> None:
     """Replace the gates by the derivatives by their sums, and take `by_cell` back to the cell `before`."""
     units = len(before)

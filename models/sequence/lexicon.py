@@ -27,12 +27,16 @@ class Lexicon:
         self.spellings = pl.DataFrame(schema={"hash": pl.UInt32, "word": pl.String})
 
     def propose(self, tokens: pl.DataFrame, users: np.ndarray, salt: int) -> pl.DataFrame:
-        """This shard's part of the sample, from the output of `tokenise` and the key of each token's writer."""
+        """This shard's part of the sample, from the output of `tokenise` and each writer's key."""
         hashes = tokens["hash"].to_numpy()
         unspelled = np.flatnonzero(positions_in(self.spellings["hash"].to_numpy(), hashes) < 0)
         draws = mix(mix(users[unspelled], hashes[unspelled]), salt)
         draws, chosen = (part[:_SAMPLE] for part in np.unique(draws, return_index=True))
-        return tokens[unspelled[chosen]].select("hash", "word").with_columns(user=users[unspelled[chosen]], draw=draws)
+        return (
+            tokens[unspelled[chosen]]
+            .select("hash", "word")
+            .with_columns(user=users[unspelled[chosen]], draw=draws)
+        )
 
     def observe(self, proposals: pl.DataFrame) -> None:
         """Take the proposals of every shard."""
@@ -41,7 +45,9 @@ class Lexicon:
         sample = proposals.sort("draw").head(_SAMPLE)
         common = _third_uses(self.candidates, sample["hash"].to_numpy(), sample["user"].to_numpy())
         if common.any():
-            new = sample.filter(common).select("hash", "word").unique("hash", keep="first", maintain_order=True)
+            new = (
+                sample.filter(common).select("hash", "word").unique("hash", keep="first", maintain_order=True)
+            )
             # By way of a list, so that no buffer which also holds private words stays referenced.
             new = pl.DataFrame(new.to_dict(as_series=False), new.schema)
             self.spellings = pl.concat([self.spellings, new], rechunk=True).head(MAX_SPELLINGS).sort("hash")

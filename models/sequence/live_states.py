@@ -14,7 +14,7 @@ _STATES, _LAST_LOGGED, _LAST_DAY = (f"sequence.{name}" for name in ("states", "l
 
 
 class LiveStates:
-    """Columns of the customer table. They belong to one predictor: another starts afresh, from the history."""
+    """Columns of the customer table. They belong to one predictor: another restarts from the history."""
 
     def __init__(self, customers: Table) -> None:
         self.customers = customers
@@ -45,7 +45,9 @@ class LiveStates:
         """Unit by customer, and zero for whoever has been silent for the whole history."""
         return _hidden(self.customers[_STATES], rows, silences)
 
-    def _advance(self, predictor: Predictor, rows: np.ndarray, sequences: Sequences, gaps: np.ndarray) -> None:
+    def _advance(
+        self, predictor: Predictor, rows: np.ndarray, sequences: Sequences, gaps: np.ndarray
+    ) -> None:
         daily = predictor.days.resume(sequences, gaps, self.customers[_LAST_LOGGED], rows)
         predictor.network.advance(self.customers[_STATES], rows, daily, sequences.lengths)
 

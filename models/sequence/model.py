@@ -8,14 +8,16 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from churnwatch.models.base import Batch, Model
+from churnwatch.models.base import BASELINE_SCORE, Batch, Model
 from churnwatch.models.examples import Examples
-from churnwatch.models.linear import sigmoid
+from churnwatch.models.linear import logit, sigmoid
 from churnwatch.models.sequence.lexicon import read_spellings
 from churnwatch.models.sequence.predictor import Predictor
+from churnwatch.models.sequence.reasons import word_reasons
 from churnwatch.models.sequence.sequences import HISTORY_DAYS, Sequences, chunks
 from churnwatch.models.sequence.topics import Topics
 from churnwatch.models.sequence.tracker import EVIDENCE, HIDDEN, SILENCE, SPELLINGS, SequenceTracker
+from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved, pack
 
 MIN_PER_CLASS = 30
@@ -24,11 +26,14 @@ _MIN_NEW_SHARE = 0.45  # of the examples, for a training to be worth its cost
 _MAX_REFINEMENTS = 2
 _SCORED_AT_ONCE = 2048
 _DESCRIBED = 400
-_POINTS_FOR_AVERAGES = 8
+_EXPLAINED_AT_ONCE = 256
+_POINTS_FOR_REASONS, _POINTS_FOR_AVERAGES, _POINTS_FOR_ONE = 4, 8, 64
 
 
 @dataclass(frozen=True)
 class SequenceModel(Model):
+    """The network's output is added to the activity model's log-odds, so it learns only what that misses."""
+
     name = "sequence"
     needs = ("app_logs",)
     tracker = SequenceTracker
@@ -51,25 +56,53 @@ class SequenceModel(Model):
             return previous
         # Imported here because shards need none of torch, tomotopy and scikit-learn.
         from churnwatch.models.sequence.fitting import fit_predictor, refine_predictor
+        from churnwatch.models.sequence.training import Targets
 
+        targets = Targets(examples.label, logit(examples.frame["baseline"].to_numpy()), held_out)
         sequences, features, latest = histories(examples), examples.batch.features, int(closes.max())
         if previous and previous.refinements < _MAX_REFINEMENTS:
             count = previous.refinements + 1
-            refined = refine_predictor(previous.predictor, sequences, features, examples.label, held_out, count)
+            refined = refine_predictor(previous.predictor, sequences, features, targets, count)
             return cls(refined, latest, count)
-        return cls(fit_predictor(sequences, features, topics_of(examples), examples.label, held_out), latest, 0)
+        return cls(fit_predictor(sequences, features, topics_of(examples), targets), latest, 0)
 
     def predict(self, batch: Batch) -> np.ndarray:
-        """Join the states that the tracker keeps with the fixed inputs. Without a state there is no history."""
+        """Join the tracker's states with the fixed inputs. A missing state counts as an empty history."""
         network, log_odds = self.predictor.network, np.empty(batch.size)
         names = [f"{HIDDEN}{unit}" for unit in range(network.units)]
         for chunk in chunks(batch.size, _SCORED_AT_ONCE):
-            part = Batch({name: column[chunk] for name, column in batch.features.items()}, chunk.stop - chunk.start)
+            part = _part(batch, chunk)
             hidden = part.matrix(names).T
             np.copyto(hidden, 0, where=np.isnan(hidden))
             silences = np.fmin(part.matrix([SILENCE])[:, 0], HISTORY_DAYS).astype(np.int16)
             log_odds[chunk] = network.log_odds(hidden, self.predictor.fixed.encode(part.features, silences))
-        return sigmoid(log_odds)
+        return sigmoid(log_odds + logit(batch.features.get(BASELINE_SCORE, np.full(1, 0.5))))
+
+    def reasons(self, batch: Batch) -> list[list[tuple[float, Reason]]]:
+        sequences, reasons = batch.recalled.get(self.name), []
+        if sequences is None:
+            return super().reasons(batch)
+        for chunk in chunks(batch.size, _EXPLAINED_AT_ONCE):
+            part, features = sequences.part(chunk), _part(batch, chunk).features
+            attributions = self.predictor.attribute(part, features, _POINTS_FOR_REASONS)
+            reasons += word_reasons(self.predictor.days, attributions)
+        return reasons
+
+    def explain(self, batch: Batch) -> dict[str, Any]:
+        """Integrated gradients of what this model adds to the activity model's log-odds, over the history."""
+        sequences = batch.recalled[self.name]
+        attributions = self.predictor.attribute(sequences, batch.features, _POINTS_FOR_ONE)
+        by_variable = {name: float(totals[0]) for name, totals in attributions.by_variable().items()}
+        days = zip(sequences.ages.tolist()[::-1], attributions.daily.T.tolist()[::-1], strict=True)
+        return {
+            "log_odds": float(self.predictor.log_odds(sequences, batch.features)[0]),
+            "log_odds_at_average": float(self.predictor.baselines(sequences)[0]),
+            "by_variable": _largest_first(by_variable),
+            "by_days_ago": {
+                str(age + 1): _largest_first(dict(zip(attributions.daily_names, day, strict=True)))
+                for age, day in days
+            },
+        }
 
     def describe(self, examples: Examples) -> dict[str, Any]:
         """The topics, and the mean size of the attributions of recent examples, by variable and by day."""
@@ -79,10 +112,12 @@ class SequenceModel(Model):
         latest = latest.where(np.arange(len(latest)) >= len(latest) - _DESCRIBED)
         if not len(latest):
             return described
-        attributions = self.predictor.attribute(histories(latest), latest.batch.features, _POINTS_FOR_AVERAGES)
-        sizes = {name: round(float(np.abs(totals).mean()), 4) for name, totals in attributions.by_variable().items()}
+        attributions = self.predictor.attribute(
+            histories(latest), latest.batch.features, _POINTS_FOR_AVERAGES
+        )
+        sizes = {name: float(np.abs(totals).mean()) for name, totals in attributions.by_variable().items()}
         return described | {
-            "attribution_by_variable": dict(sorted(sizes.items(), key=lambda pair: -pair[1])),
+            "attribution_by_variable": _largest_first(sizes),
             "attribution_by_day": np.abs(attributions.by_day()).mean(axis=0).round(4).tolist(),
         }
 
@@ -112,3 +147,11 @@ def topics_of(examples: Examples) -> Topics:
 
     spellings = read_spellings(examples.frame[EVIDENCE + SPELLINGS])
     return fit_topics(histories(examples), examples.frame["key"].to_numpy(), spellings)
+
+
+def _part(batch: Batch, chunk: slice) -> Batch:
+    return Batch({name: column[chunk] for name, column in batch.features.items()}, chunk.stop - chunk.start)
+
+
+def _largest_first(effects: dict[str, float]) -> dict[str, float]:
+    return {name: round(effects[name], 5) for name in sorted(effects, key=lambda name: -abs(effects[name]))}

@@ -31,6 +31,11 @@ class Network(nn.Module):
         hidden = outputs[torch.arange(len(lengths)), lengths - 1] * (lengths > 0)[:, None]
         return self.output(torch.tanh(self.head(torch.cat([hidden, fixed], dim=1))))[:, 0]
 
+    def input_norms(self) -> torch.Tensor:
+        """The size of the weights that leave each daily and fixed input."""
+        daily, fixed = self.lstm.get_parameter("weight_ih_l0"), self.head.weight[:, UNITS:]
+        return torch.cat([daily.norm(dim=0), fixed.norm(dim=0)])
+
     def export(self) -> Recurrence:
         arrays = {name: tensor.numpy().copy() for name, tensor in self.state_dict().items()}
         return Recurrence(

@@ -21,7 +21,7 @@ _MAX_VALUE = 1e30
 
 
 class OpenDay:
-    """Running totals, as columns of the customer table. A metric gives its mean and how often it was logged."""
+    """Running totals, in the customer table. A metric gives its mean and how often it was logged."""
 
     def __init__(self, customers: Table) -> None:
         self.customers = customers
@@ -60,7 +60,9 @@ class OpenDay:
             if name.startswith(COUNT) and name != COUNT + RECEIVED:
                 touched |= column > 0
         rows = np.flatnonzero(touched)
-        channels, codes = _daily_vectors({name: column.take(rows) for name, column in columns.items()}, len(rows))
+        channels, codes = _daily_vectors(
+            {name: column.take(rows) for name, column in columns.items()}, len(rows)
+        )
         word_rows = self.customers.find(self.writers)
         word_offsets = offsets_of(np.bincount(word_rows, minlength=len(touched))[rows])
         words = self.words[np.argsort(word_rows, kind="stable")]
@@ -89,7 +91,9 @@ class OpenDay:
 
 def _daily_vectors(totals: dict[str, np.ndarray], size: int) -> tuple[tuple[str, ...], np.ndarray]:
     if COUNT + RECEIVED in totals:
-        totals[RATIO] = totals.pop(COUNT + RECEIVED) / np.maximum(totals.get(COUNT + SENT, 0), 1, dtype=np.float32)
+        totals[RATIO] = totals.pop(COUNT + RECEIVED) / np.maximum(
+            totals.get(COUNT + SENT, 0), 1, dtype=np.float32
+        )
     codes = np.empty((len(totals), size), np.int16)
     for channel, (name, total) in zip(codes, totals.items(), strict=True):
         if name.startswith(MEAN):

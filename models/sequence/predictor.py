@@ -6,7 +6,7 @@ import numpy as np
 
 from churnwatch.models.base import Features
 from churnwatch.models.sequence.attribution import Attributions, integrated_gradients
-from churnwatch.models.sequence.inputs import FixedEncoder, DayEncoder, Scaler
+from churnwatch.models.sequence.inputs import DayEncoder, FixedEncoder, Scaler
 from churnwatch.models.sequence.recurrence import Recurrence
 from churnwatch.models.sequence.sequences import Sequences, chunks
 from churnwatch.models.sequence.topics import Topics

@@ -12,18 +12,22 @@ _MAX_NAME = 60
 
 
 def word_reasons(days: DayEncoder, attributions: Attributions) -> list[list[tuple[float, Reason]]]:
-    """The strongest metric and topic of each customer. Rhythm and profile are the activity model's to word."""
+    """The strongest metric and topic of each customer. Rhythm and profile are left to `activity`."""
     sequences, reasons = attributions.sequences, [list[tuple[float, Reason]]() for _ in attributions.fixed.T]
 
     def totals(rows: np.ndarray) -> np.ndarray:
         owners = sequences.owners
-        return np.array([np.bincount(owners, row, len(sequences)) for row in rows]).reshape(-1, len(sequences))
+        return np.array([np.bincount(owners, row, len(sequences)) for row in rows]).reshape(
+            -1, len(sequences)
+        )
 
     for customer, metric, effect in _strongest(totals(days.by_metric(attributions.daily))):
         text = f"the recent pattern of {days.metrics[metric][:_MAX_NAME]} is one with more churn"
         reasons[customer].append((effect, Reason("log_pattern", None, text)))
     # Not writing about a topic has an effect too, but "wrote about" would be untrue of it.
-    wrote = days.topics.daily_shares(sequences.words, sequences.word_offsets)[len(days.topics) :] >= _MIN_SHARE
+    wrote = (
+        days.topics.daily_shares(sequences.words, sequences.word_offsets)[len(days.topics) :] >= _MIN_SHARE
+    )
     day_counts = totals(wrote)
     for customer, topic, effect in _strongest(totals(days.by_topic(attributions.daily) * wrote)):
         count, words = day_counts[topic, customer], ", ".join(days.topics.top_words[topic][:3])
@@ -35,4 +39,7 @@ def word_reasons(days: DayEncoder, attributions: Attributions) -> list[list[tupl
 def _strongest(effects: np.ndarray) -> list[tuple[int, int, float]]:
     """Customer, variable and effect, for each customer whose largest effect is worth a mention."""
     largest = effects.max(axis=0, initial=0)
-    return [(at, effects[:, at].argmax(), float(largest[at])) for at in np.flatnonzero(largest >= _MIN_EFFECT).tolist()]
+    return [
+        (at, effects[:, at].argmax(), float(largest[at]))
+        for at in np.flatnonzero(largest >= _MIN_EFFECT).tolist()
+    ]

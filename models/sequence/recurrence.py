@@ -27,7 +27,9 @@ class Recurrence:
         """Take `states[rows]`, each 2 by `units`, through sequences whose steps lie end to end in `daily`."""
         order = _longest_first(lengths)
         starts = offsets_of(lengths)[order]
-        kernels.forward(self.gate_weights, self.gate_biases, daily, starts, lengths[order], rows[order], states)
+        kernels.forward(
+            self.gate_weights, self.gate_biases, daily, starts, lengths[order], rows[order], states
+        )
 
     def last_hidden(self, daily: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The hidden states after whole sequences."""
@@ -38,14 +40,24 @@ class Recurrence:
     def log_odds(self, hidden: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         return kernels.dense(self.output_weights, self.output_biases, self._head(hidden, fixed), False)[0]
 
-    def gradients(self, daily: np.ndarray, lengths: np.ndarray, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def gradients(
+        self, daily: np.ndarray, lengths: np.ndarray, fixed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Derivatives of each customer's log-odds by their daily and fixed inputs."""
         by_head = self.output_weights.T * (1 - self._head(self.last_hidden(daily, lengths), fixed) ** 2)
-        transposed = np.ascontiguousarray(self.head_weights.T)
+        transposed = self.head_weights.T.copy()
         by_joined = kernels.dense(transposed, np.zeros(len(transposed), np.float32), by_head, False)
         order = _longest_first(lengths)
         starts, by_hidden = offsets_of(lengths)[order], by_joined[: self.units].take(order, axis=1)
-        by_daily = kernels.backward(self.gate_weights, self.gate_biases, daily, starts, lengths[order], by_hidden)
+        by_daily = kernels.backward(
+            self.gate_weights,
+            self.gate_biases,
+            daily,
+            starts,
+            lengths[order],
+            self.gate_weights.T.copy(),
+            by_hidden,
+        )
         return by_daily, by_joined[self.units :]
 
     def _head(self, hidden: np.ndarray, fixed: np.ndarray) -> np.ndarray:

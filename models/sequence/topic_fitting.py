@@ -81,7 +81,9 @@ def _bags_of_words(sequences: Sequences, customers: np.ndarray) -> tuple[np.ndar
         .head(MAX_VOCABULARY)["word"]
         .sort()
     )
-    cells = tokens.filter(word.is_in(vocabulary.implode())).select(message.rank("dense") - 1, word.rank("dense") - 1)
+    cells = tokens.filter(word.is_in(vocabulary.implode())).select(
+        message.rank("dense") - 1, word.rank("dense") - 1
+    )
     shape = (cells["message"].n_unique(), len(vocabulary))
     return vocabulary.to_numpy(), sparse.csr_array((np.ones(len(cells)), tuple(cells.to_numpy().T)), shape)
 

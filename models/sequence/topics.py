@@ -62,7 +62,9 @@ def _pool_days(
 
 
 @numba.njit(cache=True, fastmath=True)
-def _infer_message(probabilities: np.ndarray, words: np.ndarray, shares: np.ndarray, counts: np.ndarray) -> bool:
+def _infer_message(
+    probabilities: np.ndarray, words: np.ndarray, shares: np.ndarray, counts: np.ndarray
+) -> bool:
     """Fold a message into fixed topics by EM. Unlike sampling, this gives the same answer every time."""
     shares[:] = 1.0
     for _ in range(_ITERATIONS):

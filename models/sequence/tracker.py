@@ -11,6 +11,7 @@ from churnwatch.models.sequence.history import History
 from churnwatch.models.sequence.lexicon import Lexicon
 from churnwatch.models.sequence.live_states import LiveStates
 from churnwatch.models.sequence.open_day import RECEIVED, SENT, OpenDay
+from churnwatch.models.sequence.sequences import Sequences
 from churnwatch.models.sequence.words import tokenise
 from churnwatch.schemas.events import EVENT_STREAMS, NUMBER
 from churnwatch.schemas.packing import Saved
@@ -44,7 +45,9 @@ class SequenceTracker(Tracker):
     def apply(self, events: Events) -> None:
         for stream in EVENT_STREAMS if "app_logs" in self.memory.streams else ("app_logs",):
             if stream in events:
-                self.open_day.count(stream, events[stream]["row"].to_numpy()[events[stream]["active"].to_numpy()])
+                self.open_day.count(
+                    stream, events[stream]["row"].to_numpy()[events[stream]["active"].to_numpy()]
+                )
         if "app_logs" in events:
             self._apply_logs(events["app_logs"])
 
@@ -98,9 +101,12 @@ class SequenceTracker(Tracker):
     def evidence(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series]:
         if level != "customer" or "app_logs" not in self.memory.streams:
             return {}
-        sequences = self.history.read(rows, self.today)
+        sequences = self.recall(rows)
         columns = sequences.to_columns() | {SPELLINGS: self.lexicon.spell_latest(sequences)}
         return {EVIDENCE + name: column for name, column in columns.items()}
+
+    def recall(self, rows: np.ndarray) -> Sequences:
+        return self.history.read(rows, self.today)
 
     def forget(self, keys: np.ndarray) -> None:
         if (shard_of(keys, self.memory.config.shards) == self.memory.shard).any():

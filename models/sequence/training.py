@@ -15,10 +15,17 @@ _BATCH = 128
 _MAX_UPDATES, _MAX_EPOCHS, _LEARNING_RATE = 500, 12, 0.03
 _REFINING = 0.5  # of the updates and of the learning rate, when starting from earlier weights
 _WEIGHT_DECAY = 0.1
-_INPUT_PENALTY = 0.0015
+_INPUT_PENALTY = 0.0015  # a group lasso: an input that says nothing about churn loses all its weights
 _CHECKS, _MAX_CHECKED = 6, 2000
 # Short and long sequences run apart, so that little time goes on padding.
 _SHORT_SHARE, _MIN_STEPS_SAVED = 0.75, 12
+
+
+@dataclass(frozen=True)
+class Targets:
+    labels: np.ndarray
+    offsets: np.ndarray  # the log-odds to which the network's output is added
+    held_out: np.ndarray  # these examples only decide which of the weights met in training are kept
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class _Examples:
     lengths: np.ndarray
     fixed: np.ndarray  # example by input
     labels: np.ndarray
+    offsets: np.ndarray
     weights: np.ndarray
 
     def loss(self, network: Network, chosen: np.ndarray) -> torch.Tensor:
@@ -36,8 +44,10 @@ class _Examples:
         saved = self.lengths[chosen[-1]] - self.lengths[chosen[short]]
         groups = np.split(chosen, [short]) if saved >= _MIN_STEPS_SAVED else [chosen]
         log_odds = torch.cat([self._log_odds(network, group) for group in groups])
-        labels, weights = torch.from_numpy(self.labels[chosen]), torch.from_numpy(self.weights[chosen])
-        return nn.functional.binary_cross_entropy_with_logits(log_odds, labels, weights)
+        labels, offsets, weights = (
+            torch.from_numpy(part[chosen]) for part in (self.labels, self.offsets, self.weights)
+        )
+        return nn.functional.binary_cross_entropy_with_logits(log_odds + offsets, labels, weights)
 
     def _log_odds(self, network: Network, chosen: np.ndarray) -> torch.Tensor:
         steps = self.starts[chosen, None] + np.arange(max(self.lengths[chosen].max(), 1))
@@ -50,25 +60,31 @@ def train(
     daily: np.ndarray,
     lengths: np.ndarray,
     fixed: np.ndarray,
-    labels: np.ndarray,
-    held_out: np.ndarray,
+    targets: Targets,
     seed: int,
     start: Recurrence | None = None,
 ) -> Recurrence:
-    """Fit on the examples that are not `held_out`, and keep the weights that did best on those that are."""
+    labels, held_out = targets.labels.astype(np.float32), targets.held_out
     torch.set_num_threads(1)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Network(len(daily), len(fixed))
     rate = float(labels.mean())
-    nn.init.constant_(network.output.bias, np.log(rate / (1 - rate)))
+    for parameter in network.output.parameters():
+        nn.init.zeros_(parameter)
     if start:
         network.adopt(start)
     # Churners are drawn as often as the others and weighted back, which makes the gradients less noisy.
     weights = np.where(held_out, 1, 2 * np.where(labels, rate, 1 - rate)).astype(np.float32)
     chances = ~held_out / weights.astype(np.float64)
     examples = _Examples(
-        np.ascontiguousarray(daily.T), offsets_of(lengths), lengths, fixed.T, labels.astype(np.float32), weights
+        np.ascontiguousarray(daily.T),
+        offsets_of(lengths),
+        lengths,
+        fixed.T,
+        labels,
+        targets.offsets.astype(np.float32),
+        weights,
     )
     random, effort = np.random.default_rng(seed), _REFINING if start else 1
     updates = max(int(effort * min(_MAX_EPOCHS * len(labels) / _BATCH, _MAX_UPDATES)), _CHECKS)
@@ -77,13 +93,14 @@ def train(
     return _descend(network, examples, batches, checked, effort * _LEARNING_RATE)
 
 
-def _descend(network: Network, examples: _Examples, batches: np.ndarray, checked: np.ndarray, rate: float) -> Recurrence:
+def _descend(
+    network: Network, examples: _Examples, batches: np.ndarray, checked: np.ndarray, rate: float
+) -> Recurrence:
     optimiser, candidates = _AdamW(list(network.parameters())), []
     rates = rate * (1 + np.cos(np.linspace(0, np.pi, len(batches), endpoint=False))) / 2
     for stretch in np.array_split(np.arange(len(batches)), _CHECKS):
         for update in stretch:
-            # A group lasso: an input that says nothing about churn loses all its weights.
-            penalty = _INPUT_PENALTY * network.lstm.get_parameter("weight_ih_l0").norm(dim=0).sum()
+            penalty = _INPUT_PENALTY * network.input_norms().sum()
             optimiser.step(examples.loss(network, batches[update]) + penalty, float(rates[update]))
         with torch.no_grad():
             candidates.append((examples.loss(network, checked).item(), network.export()))

@@ -36,7 +36,10 @@ def tokenise(texts: pl.Series) -> pl.DataFrame:
         pl.DataFrame({"word": texts})
         .with_row_index("message")
         .with_columns(
-            word.str.head(MAX_MESSAGE_CHARACTERS).str.normalize("NFKC").str.to_lowercase().str.extract_all(_RUN)
+            word.str.head(MAX_MESSAGE_CHARACTERS)
+            .str.normalize("NFKC")
+            .str.to_lowercase()
+            .str.extract_all(_RUN)
         )
         .explode("word")
         .drop_nulls()

@@ -117,6 +117,7 @@ class AlertDesk:
             (24 * earliest_churn(batch, self.memory.config))[sent].round().sum()
         )
         if sent.any():
+            batch = self.scorer.recalled(rows, batch)
             reasons = [own or [_NO_REASON] for own in self.scorer.bundle.reasons("customer", batch)]
             yield Publish("alert", self._dressed(rows, estimates, reasons).filter(sent))
 

@@ -33,6 +33,11 @@ class Scorer:
             features |= tracker.features(level, rows)
         return Batch(features, len(rows))
 
+    def recalled(self, rows: np.ndarray, batch: Batch) -> Batch:
+        """The batch of these customers, ready to be explained."""
+        recalled = {tracker.name: tracker.recall(rows) for tracker in self.trackers}
+        return Batch(batch.features, batch.size, recalled)
+
     def score(self, level: Level, rows: np.ndarray, batch: Batch | None = None) -> Scored:
         config, panel = self.memory.config, self.bundle.panels[level]
         batch = batch or self.describe(level, rows)
