@@ -18,7 +18,7 @@ _MIN_SHARE_OF_A_LEVEL = 0.02
 _MISSING = np.float32(np.nan)
 _MAX_DEVIATIONS = np.float32(5)
 # A rare flag or topic would otherwise be magnified until it drowned the other inputs.
-_MIN_SCALE_OF_SHARES = 0.25
+_MIN_SCALE_OF_SHARES = 0.1
 _MIN_SCALE = 1e-3
 _LOG_DAYS = np.log1p(np.arange(HISTORY_DAYS + 1, dtype=np.float32))
 

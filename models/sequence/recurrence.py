@@ -1,6 +1,6 @@
 """The trained network as arrays, so that shards score and explain without importing torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,11 @@ class Recurrence:
     @property
     def units(self) -> int:
         return len(self.gate_biases) // 4
+
+    def scaled(self, factor: float) -> "Recurrence":
+        return replace(
+            self, output_weights=factor * self.output_weights, output_biases=factor * self.output_biases
+        )
 
     def advance(self, states: np.ndarray, rows: np.ndarray, daily: np.ndarray, lengths: np.ndarray) -> None:
         """Take `states[rows]`, each 2 by `units`, through sequences whose steps lie end to end in `daily`."""

@@ -7,16 +7,20 @@ import torch
 from torch import nn
 from torch.optim.adamw import adamw
 
+from churnwatch.models.linear import sigmoid
+from churnwatch.models.metrics import log_loss
 from churnwatch.models.sequence.network import Network
 from churnwatch.models.sequence.recurrence import Recurrence
-from churnwatch.models.sequence.sequences import offsets_of
+from churnwatch.models.sequence.sequences import offsets_of, ranges
 
 _BATCH = 128
-_MAX_UPDATES, _MAX_EPOCHS, _LEARNING_RATE = 500, 12, 0.03
+_MIN_UPDATES, _MAX_UPDATES, _LEARNING_RATE = 30, 500, 0.03
+_MAX_DRAWS = 10  # of each example of the rarer class
 _REFINING = 0.5  # of the updates and of the learning rate, when starting from earlier weights
 _WEIGHT_DECAY = 0.1
 _INPUT_PENALTY = 0.0015  # a group lasso: an input that says nothing about churn loses all its weights
-_CHECKS, _MAX_CHECKED = 6, 2000
+_CHECKS, _MAX_CHECKED = 5, 4000
+_TRUST = (0.1, 0.25, 0.5, 0.75, 1.0)  # factors tried on the output, which few examples make overconfident
 # Short and long sequences run apart, so that little time goes on padding.
 _SHORT_SHARE, _MIN_STEPS_SAVED = 0.75, 12
 
@@ -56,6 +60,25 @@ class _Examples:
         return network(*map(torch.from_numpy, arrays))
 
 
+@dataclass(frozen=True)
+class _Check:
+    """Held-out examples, as `Recurrence` takes them."""
+
+    daily: np.ndarray
+    lengths: np.ndarray
+    fixed: np.ndarray
+    labels: np.ndarray
+    offsets: np.ndarray
+
+    def candidates(self, network: Recurrence) -> list[tuple[float, Recurrence]]:
+        """The log-loss of the network at each level of trust."""
+        added = network.log_odds(network.last_hidden(self.daily, self.lengths), self.fixed)
+        return [
+            (log_loss(self.labels, sigmoid(self.offsets + trust * added)), network.scaled(trust))
+            for trust in _TRUST
+        ]
+
+
 def train(
     daily: np.ndarray,
     lengths: np.ndarray,
@@ -70,12 +93,11 @@ def train(
         torch.manual_seed(seed)
         network = Network(len(daily), len(fixed))
     rate = float(labels.mean())
-    for parameter in network.output.parameters():
-        nn.init.zeros_(parameter)
+    nn.init.zeros_(network.output.bias)
     if start:
         network.adopt(start)
     # Churners are drawn as often as the others and weighted back, which makes the gradients less noisy.
-    weights = np.where(held_out, 1, 2 * np.where(labels, rate, 1 - rate)).astype(np.float32)
+    weights = 2 * np.where(labels, rate, 1 - rate).astype(np.float32)
     chances = ~held_out / weights.astype(np.float64)
     examples = _Examples(
         np.ascontiguousarray(daily.T),
@@ -87,23 +109,32 @@ def train(
         weights,
     )
     random, effort = np.random.default_rng(seed), _REFINING if start else 1
-    updates = max(int(effort * min(_MAX_EPOCHS * len(labels) / _BATCH, _MAX_UPDATES)), _CHECKS)
+    draws = 2 * _MAX_DRAWS * min(rate, 1 - rate) * len(labels)
+    updates = int(effort * np.clip(draws / _BATCH, _MIN_UPDATES, _MAX_UPDATES))
     batches = random.choice(len(labels), (updates, _BATCH), p=chances / chances.sum())
     checked = random.permutation(np.flatnonzero(held_out))[:_MAX_CHECKED]
-    return _descend(network, examples, batches, checked, effort * _LEARNING_RATE)
+    steps = ranges(examples.starts[checked], lengths[checked])
+    check = _Check(
+        daily.take(steps, axis=1),
+        lengths[checked],
+        fixed[:, checked],
+        labels[checked],
+        examples.offsets[checked],
+    )
+    return _descend(network, examples, batches, check, effort * _LEARNING_RATE)
 
 
 def _descend(
-    network: Network, examples: _Examples, batches: np.ndarray, checked: np.ndarray, rate: float
+    network: Network, examples: _Examples, batches: np.ndarray, check: _Check, rate: float
 ) -> Recurrence:
     optimiser, candidates = _AdamW(list(network.parameters())), []
     rates = rate * (1 + np.cos(np.linspace(0, np.pi, len(batches), endpoint=False))) / 2
     for stretch in np.array_split(np.arange(len(batches)), _CHECKS):
         for update in stretch:
-            penalty = _INPUT_PENALTY * network.input_norms().sum()
+            # It grows from nothing, or it would silence the inputs before their use was found.
+            penalty = _INPUT_PENALTY * min(2 * update / len(batches), 1) * network.input_norms().sum()
             optimiser.step(examples.loss(network, batches[update]) + penalty, float(rates[update]))
-        with torch.no_grad():
-            candidates.append((examples.loss(network, checked).item(), network.export()))
+        candidates += check.candidates(network.export())
     return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
