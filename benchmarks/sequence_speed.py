@@ -88,12 +88,12 @@ def main() -> None:
     )
     texts, writers, shard = messages(customers, random), Shard(customers), Shard(customers)
     writers.close(logs.with_columns(text=texts), None)
-    day = writers.tracker.recall(writers.rows)
+    day = writers.tracker.history.read(writers.rows, writers.tracker.today)
     topics = fit_topics(day, writers.rows, {})
     days, fixed = DayEncoder.fit(day, topics), FixedEncoder.fit({}, day.silences())
     inputs = len(days.names())
     # The weights make no difference to the time, so they are left untrained.
-    model = SequenceModel(Predictor(days, fixed, Network(inputs, 1).export()), 0, 0)
+    model = SequenceModel(Predictor(days, fixed, Network(inputs, 1).export()))
 
     work = {
         f"bare step, batches of {batch}": bare_step(inputs, customers, batch)
@@ -116,9 +116,8 @@ def main() -> None:
     restart = seconds(lambda: shard.tracker.states.restart(model.predictor, history, shard.tracker.today))
     print(f"restart: {restart / steps * 1e6:.2f} µs a customer-day")
     values = logs.select(pl.selectors.starts_with("n:").count()).sum_horizontal().item() / customers
-    print(
-        f"history: {history.live_cells().nbytes / steps:.1f} bytes a customer-day with {values:.1f} logged values"
-    )
+    stored = history.live_cells().nbytes / steps
+    print(f"history: {stored:.1f} bytes a customer-day with {values:.1f} logged values")
 
 
 if __name__ == "__main__":

@@ -138,4 +138,19 @@ def _explanation_lines(answer: dict[str, Any]) -> list[str]:
         ),
         f"Median days left: {'over 360' if median is None else round(median)}",
         *(f"  {item['churn_probability']:>4.0%} to drop {item['item']}" for item in answer["items"]),
+        *_attribution_lines(answer["models"].get("sequence")),
     ]
+
+
+def _attribution_lines(logs: dict[str, Any] | None) -> list[str]:
+    if not logs:
+        return []
+    days = {f"{ago}d ago": sum(parts.values()) for ago, parts in logs["by_days_ago"].items()}
+    lines = []
+    for title, effects in (("variable", logs["by_variable"]), ("day", days)):
+        largest = sorted(effects, key=lambda name: -abs(effects[name]))[:5]
+        lines += [
+            f"App logs by {title}, in log-odds",
+            *(f"  {effects[name]:+.2f} {name}" for name in largest),
+        ]
+    return lines

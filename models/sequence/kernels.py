@@ -13,8 +13,8 @@ _compiled = njit(cache=True, error_model="numpy", fastmath={"contract"})
 _ONE, _HALF = np.float32(1), np.float32(0.5)
 
 # Lambert's continued fraction for tanh, cut after 11 terms: within 1e-6, and unlike libm it vectorises.
-_NUMERATOR = tuple(np.float32([1, 2145, 675675, 64324260, 1964187225, 13749310575]))
-_DENOMINATOR = tuple(np.float32([66, 45045, 7567560, 413513100, 6547290750, 13749310575]))
+_NUMERATOR = tuple(map(np.float32, (1, 2145, 675675, 64324260, 1964187225, 13749310575)))
+_DENOMINATOR = tuple(map(np.float32, (66, 45045, 7567560, 413513100, 6547290750, 13749310575)))
 _SATURATED = np.float32(7.5)
 
 

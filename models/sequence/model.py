@@ -1,7 +1,7 @@
 """The sequence model as the engine sees it."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -39,8 +39,9 @@ class SequenceModel(Model):
     tracker = SequenceTracker
 
     predictor: Predictor
-    learned_until: int  # the latest close among its examples
-    refinements: int  # trainings since the topics, scalers and weights last started afresh
+    learned_until: int = 0  # the latest close among its examples
+    first_examples: int = 0  # how many it had when its topics, scalers and weights last started afresh
+    refinements: int = 0  # trainings since then
 
     @cached_property
     def fingerprint(self) -> str:
@@ -60,11 +61,15 @@ class SequenceModel(Model):
 
         targets = Targets(examples.label, logit(examples.frame["baseline"].to_numpy()), held_out)
         sequences, features, latest = histories(examples), examples.batch.features, int(closes.max())
-        if previous and previous.refinements < _MAX_REFINEMENTS:
+        if (
+            previous
+            and previous.refinements < _MAX_REFINEMENTS
+            and len(examples) < 2 * previous.first_examples
+        ):
             count = previous.refinements + 1
             refined = refine_predictor(previous.predictor, sequences, features, targets, count)
-            return cls(refined, latest, count)
-        return cls(fit_predictor(sequences, features, topics_of(examples), targets), latest, 0)
+            return replace(previous, predictor=refined, learned_until=latest, refinements=count)
+        return cls(fit_predictor(sequences, features, topics_of(examples), targets), latest, len(examples))
 
     def predict(self, batch: Batch) -> np.ndarray:
         """Join the tracker's states with the fixed inputs. A missing state counts as an empty history."""
@@ -90,7 +95,8 @@ class SequenceModel(Model):
 
     def explain(self, batch: Batch) -> dict[str, Any]:
         """Integrated gradients of what this model adds to the activity model's log-odds, over the history."""
-        sequences = batch.recalled[self.name]
+        if (sequences := batch.recalled.get(self.name)) is None:
+            return {}
         attributions = self.predictor.attribute(sequences, batch.features, _POINTS_FOR_ONE)
         by_variable = {name: float(totals[0]) for name, totals in attributions.by_variable().items()}
         days = zip(sequences.ages.tolist()[::-1], attributions.daily.T.tolist()[::-1], strict=True)
@@ -126,7 +132,8 @@ class SequenceModel(Model):
 
     @classmethod
     def load(cls, saved: Saved) -> Self:
-        return cls(Predictor.load(saved["predictor"]), saved["learned_until"], saved["refinements"])
+        fields: Saved = saved | {"predictor": Predictor.load(saved["predictor"])}
+        return cls(**fields)
 
 
 def trainable(examples: Examples) -> Examples:

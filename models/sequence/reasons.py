@@ -40,6 +40,6 @@ def _strongest(effects: np.ndarray) -> list[tuple[int, int, float]]:
     """Customer, variable and effect, for each customer whose largest effect is worth a mention."""
     largest = effects.max(axis=0, initial=0)
     return [
-        (at, effects[:, at].argmax(), float(largest[at]))
+        (at, int(effects[:, at].argmax()), float(largest[at]))
         for at in np.flatnonzero(largest >= _MIN_EFFECT).tolist()
     ]

@@ -99,14 +99,13 @@ class SequenceTracker(Tracker):
         return hidden | {SILENCE: silences.astype(np.float32)}
 
     def evidence(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series]:
-        if level != "customer" or "app_logs" not in self.memory.streams:
+        if level != "customer" or (sequences := self.recall(rows)) is None:
             return {}
-        sequences = self.recall(rows)
         columns = sequences.to_columns() | {SPELLINGS: self.lexicon.spell_latest(sequences)}
         return {EVIDENCE + name: column for name, column in columns.items()}
 
-    def recall(self, rows: np.ndarray) -> Sequences:
-        return self.history.read(rows, self.today)
+    def recall(self, rows: np.ndarray) -> Sequences | None:
+        return self.history.read(rows, self.today) if "app_logs" in self.memory.streams else None
 
     def forget(self, keys: np.ndarray) -> None:
         if (shard_of(keys, self.memory.config.shards) == self.memory.shard).any():

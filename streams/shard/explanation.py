@@ -37,12 +37,15 @@ def explain(desk: AlertDesk, key: int, closing: bool) -> Saved:
     if len(edges):
         riskiest = scorer.score("edge", edges).estimates.sort("churn_probability", descending=True)
         items = riskiest.select("item", "churn_probability").head(_MAX_ITEMS).to_dicts()
-    features = scored.batch.features
+    features, batch = scored.batch.features, scorer.recalled(rows, scored.batch)
     shown = (name for name in sorted(features) if not name.startswith((PRIVATE, CATEGORICAL)))
     return answer | {
         "state": "scored",
         "estimate": json.loads(as_json_lines("estimate", scored.estimates, memory.config)),
-        "reasons": msgspec.to_builtins(scorer.bundle.reasons("customer", scored.batch)[0]),
+        "reasons": msgspec.to_builtins(scorer.bundle.reasons("customer", batch)[0]),
+        "models": {
+            name: model.explain(batch) for name, model in scorer.bundle.panels["customer"].models.items()
+        },
         "items": items,
         "features": {
             name: round(float(features[name][0]), 3) for name in shown if np.isfinite(features[name][0])

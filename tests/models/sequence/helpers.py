@@ -100,4 +100,4 @@ def untrained_model(sequences, seed=0, topics=None):
         DayEncoder.fit(sequences, topics or Topics.none()),
         FixedEncoder.fit({}, sequences.silences()),
     )
-    return SequenceModel(Predictor(days, fixed, random_network(len(days.names()), 1, seed).export()), 0, 0)
+    return SequenceModel(Predictor(days, fixed, random_network(len(days.names()), 1, seed).export()))

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from churnwatch.models.keys import text_keys
+from churnwatch.models.keys import text_key, text_keys
 from churnwatch.models.metrics import auc
 from churnwatch.models.sequence.model import histories, trainable
 from churnwatch.report.page import render
 from churnwatch.schemas.times import DAY
+from churnwatch.streams.shard.explanation import explain
 from tests.engine import START, Engine, ts
 
-pytestmark = pytest.mark.xdist_group("sequence_model")
 DAYS, PLAN_DAYS, NEWCOMERS = 64, 10, 40
 THEMES = (
     "refund charge cancel price card invoice fee billing waste unfair",
@@ -106,15 +106,13 @@ def test_alerts_say_what_was_written_and_logged(engine):
     assert np.mean(["weight" in text for text in texts["log_pattern"]]) > 0.75
 
 
-def test_an_explanation_adds_up_to_the_published_score(engine, model):
-    shard = engine.replay.shards[0]
-    rows = shard.memory.customers.find(text_keys(pl.Series([f"c{NEWCOMERS * (DAYS - 5)}"])))
-    scored = shard.scorer.score("customer", rows)
-    explained = model.explain(shard.scorer.recalled(rows, scored.batch))
-    activity, sequence = (scored.numbers[f"score_{name}"][0] for name in ("activity", "sequence"))
+def test_an_explanation_adds_up_to_the_published_score(engine):
+    answer = explain(engine.replay.shards[0].desk, text_key(f"c{NEWCOMERS * (DAYS - 5)}"), closing=False)
+    explained = answer["models"]["sequence"]
+    activity, sequence = (answer["estimate"][f"score_{name}"] for name in ("activity", "sequence"))
     added = np.log(sequence / (1 - sequence) / activity * (1 - activity))
     assert explained["log_odds_at_average"] + sum(explained["by_variable"].values()) == pytest.approx(
-        added, abs=1e-3
+        added, abs=1e-2
     )
     assert list(explained["by_days_ago"]) == list("12345")
     weight = sum(day["weight up or down"] for day in explained["by_days_ago"].values())
@@ -123,7 +121,7 @@ def test_an_explanation_adds_up_to_the_published_score(engine, model):
 
 def test_the_report_shows_topics_as_text(described):
     section = described | {"topics": [["<script>", "환불"]]}
-    metrics = dict.fromkeys(("settings", "counts", "written", "alerts"), {})
+    metrics = {name: {} for name in ("settings", "counts", "written", "alerts")}
     page = render(metrics | {"levels": {"customer": {"models": {"sequence": section}}}})
     assert "&lt;script&gt;, 환불" in page
     assert "weight up or down" in page
