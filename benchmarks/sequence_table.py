@@ -20,8 +20,9 @@ from churnwatch.backtesting import read_folder
 from churnwatch.models.examples import Examples
 from churnwatch.models.linear import logit
 from churnwatch.models.metrics import auc
+from churnwatch.models.sequence.evidence import read_histories
 from churnwatch.models.sequence.fitting import fit_predictor
-from churnwatch.models.sequence.model import histories, topics_of, trainable
+from churnwatch.models.sequence.model import topics_of, trainable
 from churnwatch.models.sequence.topics import Topics
 from churnwatch.models.sequence.training import Targets
 from churnwatch.schemas.config import Config
@@ -59,9 +60,11 @@ def measure(training: Examples, test: Examples, topics: Topics, removed: int) ->
     base_rate = np.full(len(training), training.label.mean())
     targets = Targets(training.label, logit(base_rate), training.held_out)
     predictor = fit_predictor(
-        histories(training).without_last(removed), training.batch.features, topics, targets
+        read_histories(training.frame).without_last(removed), training.batch.features, topics, targets
     )
-    above_base_rate = predictor.log_odds(histories(test).without_last(removed), test.batch.features)
+    above_base_rate = predictor.log_odds(
+        read_histories(test.frame).without_last(removed), test.batch.features
+    )
     weights = np.where(test.label, 1 - test.label.mean(), test.label.mean())
     scores = [
         score(test.label, above_base_rate > 0, sample_weight=weights) for score in (accuracy_score, f1_score)

@@ -11,11 +11,18 @@ of words; field n is channel n - 1. Reading a customer follows their chain, and 
 import numba
 import numpy as np
 
-from churnwatch.models.sequence.sequences import HISTORY_DAYS, NOT_LOGGED, Sequences, chunks, offsets_of
+from churnwatch.models.sequence.sequences import (
+    HISTORY_DAYS,
+    NOT_LOGGED,
+    Sequences,
+    chunks,
+    offsets_of,
+    ranges,
+)
 from churnwatch.models.table import Table
 from churnwatch.schemas.packing import Saved
 
-_CUSTOMERS_AT_ONCE = 16_384
+_CUSTOMERS_AT_ONCE = 2048
 _HEAD = 3
 _FIELDS_PER_MASK = 15
 _MORE_MASKS = 1 << _FIELDS_PER_MASK
@@ -67,15 +74,23 @@ class History:
     def read(self, rows: np.ndarray, today: int) -> Sequences:
         """The days of `rows` that have not expired."""
         lengths, records = _find_records(*self._chains(), rows)
-        codes = np.full((len(self.channels), len(records)), NOT_LOGGED, np.int16)
-        ages, word_offsets, words = _read(self.tape, records, today, codes)
-        return Sequences(offsets_of(lengths), ages, tuple(self.channels), codes, word_offsets, words)
+        return _decode(self.tape, records, lengths, self.channels, today)
+
+    def excerpts(self, rows: np.ndarray, today: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's records end to end, dated from today: the cells, their offsets, and the counts."""
+        lengths, records = _find_records(*self._chains(), rows)
+        sizes = _sizes(self.tape, records)
+        cells, starts = self.tape[ranges(records, sizes)], offsets_of(sizes)
+        cells[starts[:-1]] = cells[starts[:-1] + 1] = 0
+        cells[starts[:-1] + 2] -= np.uint16(today & 0xFFFF)
+        return cells, starts[offsets_of(lengths)], lengths
 
     def wipe_removed(self) -> None:
         """Overwrite what was logged by customers who are no longer in the table."""
         owned = np.zeros(len(self.tape), np.bool_)
         for chunk in chunks(self.customers.size, _CUSTOMERS_AT_ONCE):
-            _mark(self.tape, _find_records(*self._chains(), np.arange(chunk.start, chunk.stop))[1], owned)
+            _, records = _find_records(*self._chains(), np.arange(chunk.start, chunk.stop))
+            owned[ranges(records, _sizes(self.tape, records))] = True
         self.tape *= owned
 
     def save(self) -> Saved:
@@ -103,6 +118,19 @@ class History:
             self.tape = np.zeros((len(live) + cells) * 5 // 4, np.uint16)
             self.tape[: len(live)] = live
             self.origin = self.start
+
+
+def read_excerpts(cells: np.ndarray, lengths: np.ndarray, channels: list[str]) -> Sequences:
+    """The inverse of `History.excerpts`."""
+    return _decode(cells, _walk(cells, lengths.sum()), lengths, channels, today=0)
+
+
+def _decode(
+    tape: np.ndarray, records: np.ndarray, lengths: np.ndarray, channels: list[str], today: int
+) -> Sequences:
+    codes = np.full((len(channels), len(records)), NOT_LOGGED, np.int16)
+    ages, word_offsets, words = _read(tape, records, today, codes)
+    return Sequences(offsets_of(lengths), ages, tuple(channels), codes, word_offsets, words)
 
 
 @numba.njit(cache=True)
@@ -191,14 +219,27 @@ def _read(
 
 
 @numba.njit(cache=True)
-def _mark(tape: np.ndarray, records: np.ndarray, owned: np.ndarray) -> None:
-    for record in records:
-        values = _first_value(tape, record)
-        end = values + 2 * _word_count(tape, record)
-        for mask in tape[record + _HEAD : values]:
-            for bit in range(_FIELDS_PER_MASK):
-                end += mask >> bit & 1
-        owned[record:end] = True
+def _size(tape: np.ndarray, record: int) -> int:
+    values = _first_value(tape, record)
+    size = values - record + 2 * _word_count(tape, record)
+    for mask in range(record + _HEAD, values):
+        for bit in range(_FIELDS_PER_MASK):
+            size += tape[mask] >> bit & 1
+    return size
+
+
+@numba.njit(cache=True)
+def _sizes(tape: np.ndarray, records: np.ndarray) -> np.ndarray:
+    return np.array([_size(tape, record) for record in records])
+
+
+@numba.njit(cache=True)
+def _walk(tape: np.ndarray, count: int) -> np.ndarray:
+    """The indices of records that lie end to end."""
+    records = np.zeros(count, np.int64)
+    for record in range(1, count):
+        records[record] = records[record - 1] + _size(tape, records[record - 1])
+    return records
 
 
 @numba.njit(cache=True)

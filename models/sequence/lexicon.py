@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.keys import NO_KEY, mix
-from churnwatch.models.sequence.sequences import Sequences, lists, offsets_of, ranges
-from churnwatch.models.sequence.words import STARTS_MESSAGE, hash_words
+from churnwatch.models.sequence.sequences import Sequences, offsets_of, ranges
+from churnwatch.models.sequence.words import STARTS_MESSAGE
 from churnwatch.schemas.packing import Saved
 
 MAX_SPELLINGS = 20_000
@@ -24,57 +24,58 @@ class Lexicon:
     def __init__(self) -> None:
         # Per slot: a hash that is not yet common, and its first two users. Allocated by the first message.
         self.candidates = np.zeros((0, 3), np.uint64)
-        self.spellings = pl.DataFrame(schema={"hash": pl.UInt32, "word": pl.String})
+        self.hashes = np.zeros(0, np.uint32)  # of the common words, sorted
+        self.spans = np.zeros((0, 2), np.int64)  # the start and size of each in `text`
+        self.text = np.zeros(0, np.uint8)  # UTF-8, with a space after each word
 
     def propose(self, tokens: pl.DataFrame, users: np.ndarray, salt: int) -> pl.DataFrame:
         """This shard's part of the sample, from the output of `tokenise` and each writer's key."""
         hashes = tokens["hash"].to_numpy()
-        unspelled = np.flatnonzero(positions_in(self.spellings["hash"].to_numpy(), hashes) < 0)
-        draws = mix(mix(users[unspelled], hashes[unspelled]), salt)
-        draws, chosen = (part[:_SAMPLE] for part in np.unique(draws, return_index=True))
-        return (
-            tokens[unspelled[chosen]]
-            .select("hash", "word")
-            .with_columns(user=users[unspelled[chosen]], draw=draws)
+        unspelled = np.flatnonzero(positions_in(self.hashes, hashes) < 0)
+        draws, firsts = np.unique(mix(mix(users[unspelled], hashes[unspelled]), salt), return_index=True)
+        chosen = unspelled[firsts[:_SAMPLE]]
+        words = tokens["word"].gather(chosen)
+        return pl.DataFrame(
+            {"hash": hashes[chosen], "word": words, "user": users[chosen], "draw": draws[:_SAMPLE]}
         )
 
     def observe(self, proposals: pl.DataFrame) -> None:
         """Take the proposals of every shard."""
         if not len(self.candidates):
             self.candidates = np.zeros((_SLOTS, 3), np.uint64)
-        sample = proposals.sort("draw").head(_SAMPLE)
-        common = _third_uses(self.candidates, sample["hash"].to_numpy(), sample["user"].to_numpy())
-        if common.any():
-            new = (
-                sample.filter(common).select("hash", "word").unique("hash", keep="first", maintain_order=True)
+        sample = np.argsort(proposals["draw"].to_numpy())[:_SAMPLE]
+        hashes, users = (proposals[name].to_numpy()[sample] for name in ("hash", "user"))
+        common = _third_uses(self.candidates, hashes, users)
+        new, firsts = (
+            part[: MAX_SPELLINGS - len(self.hashes)] for part in np.unique(hashes[common], return_index=True)
+        )
+        if len(new):
+            words = [f"{word} ".encode() for word in proposals["word"].gather(sample[common][firsts])]
+            sizes, at = np.array(list(map(len, words))), np.searchsorted(self.hashes, new)
+            self.spans = np.insert(
+                self.spans, at, np.c_[len(self.text) + offsets_of(sizes)[:-1], sizes], axis=0
             )
-            # By way of a list, so that no buffer which also holds private words stays referenced.
-            new = pl.DataFrame(new.to_dict(as_series=False), new.schema)
-            self.spellings = pl.concat([self.spellings, new], rechunk=True).head(MAX_SPELLINGS).sort("hash")
+            self.hashes = np.insert(self.hashes, at, new)
+            self.text = np.append(self.text, np.frombuffer(b"".join(words), np.uint8))
 
-    def spell_latest(self, sequences: Sequences) -> pl.Series:
-        """For each customer, the common words among their last few, which is plenty to name the topics."""
+    def spell_latest(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """The common words among each customer's last few, enough to name topics: text and offsets."""
         bounds = sequences.word_offsets[sequences.offsets]
         counts = np.minimum(np.diff(bounds), _SPELLED_PER_EXAMPLE)
-        hashes = sequences.words[ranges(bounds[1:] - counts, counts)] & ~STARTS_MESSAGE
-        found = positions_in(self.spellings["hash"].to_numpy(), hashes)
-        words = self.spellings["word"].gather(found[found >= 0]).to_arrow()
-        return lists(words, offsets_of(found >= 0)[offsets_of(counts)]).list.join(" ")
+        found = positions_in(
+            self.hashes, sequences.words[ranges(bounds[1:] - counts, counts)] & ~STARTS_MESSAGE
+        )
+        starts, sizes = self.spans[found[found >= 0]].T
+        return self.text[ranges(starts, sizes)], offsets_of(sizes)[offsets_of(found >= 0)[offsets_of(counts)]]
 
     def forget(self, users: np.ndarray) -> None:
         self.candidates[np.isin(self.candidates[:, 1:], users).any(axis=1)] = 0
 
     def save(self) -> Saved:
-        return {"candidates": self.candidates, "spellings": self.spellings}
+        return vars(self)
 
     def load(self, saved: Saved) -> None:
-        self.candidates, self.spellings = saved["candidates"], saved["spellings"]
-
-
-def read_spellings(spelled: pl.Series) -> dict[int, str]:
-    """Words by hash, from the output of `Lexicon.spell_latest`."""
-    words = spelled.str.extract_all(r"\S+").explode().drop_nulls().unique()
-    return dict(zip(hash_words(words).tolist(), words, strict=True))
+        vars(self).update(saved)
 
 
 def positions_in(vocabulary: np.ndarray, hashes: np.ndarray) -> np.ndarray:

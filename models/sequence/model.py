@@ -11,18 +11,18 @@ import polars as pl
 from churnwatch.models.base import BASELINE_SCORE, Batch, Model
 from churnwatch.models.examples import Examples
 from churnwatch.models.linear import logit, sigmoid
-from churnwatch.models.sequence.lexicon import read_spellings
+from churnwatch.models.sequence.evidence import STEPS, read_histories, read_spellings
 from churnwatch.models.sequence.predictor import Predictor
-from churnwatch.models.sequence.reasons import word_reasons
-from churnwatch.models.sequence.sequences import HISTORY_DAYS, Sequences, chunks
+from churnwatch.models.sequence.reasons import MIN_EFFECT, word_reasons
+from churnwatch.models.sequence.sequences import HISTORY_DAYS, chunks
 from churnwatch.models.sequence.topics import Topics
-from churnwatch.models.sequence.tracker import EVIDENCE, HIDDEN, SILENCE, SPELLINGS, SequenceTracker
+from churnwatch.models.sequence.tracker import HIDDEN, SILENCE, SequenceTracker
 from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved, pack
 
 MIN_PER_CLASS = 30
 MAX_TRAINING_STEPS = 1_500_000
-_MIN_NEW_SHARE = 0.45  # of the examples, for a training to be worth its cost
+_MIN_NEW_SHARE = 0.5  # of the examples, for a training to be worth its cost
 _MAX_REFINEMENTS = 2
 _SCORED_AT_ONCE = 2048
 _DESCRIBED = 400
@@ -60,7 +60,11 @@ class SequenceModel(Model):
         from churnwatch.models.sequence.training import Targets
 
         targets = Targets(examples.label, logit(examples.frame["baseline"].to_numpy()), held_out)
-        sequences, features, latest = histories(examples), examples.batch.features, int(closes.max())
+        sequences, features, latest = (
+            read_histories(examples.frame),
+            examples.batch.features,
+            int(closes.max()),
+        )
         if (
             previous
             and previous.refinements < _MAX_REFINEMENTS
@@ -72,6 +76,9 @@ class SequenceModel(Model):
         return cls(fit_predictor(sequences, features, topics_of(examples), targets), latest, len(examples))
 
     def predict(self, batch: Batch) -> np.ndarray:
+        return sigmoid(self._added(batch) + logit(batch.features.get(BASELINE_SCORE, np.full(1, 0.5))))
+
+    def _added(self, batch: Batch) -> np.ndarray:
         """Join the tracker's states with the fixed inputs. A missing state counts as an empty history."""
         network, log_odds = self.predictor.network, np.empty(batch.size)
         names = [f"{HIDDEN}{unit}" for unit in range(network.units)]
@@ -81,16 +88,18 @@ class SequenceModel(Model):
             np.copyto(hidden, 0, where=np.isnan(hidden))
             silences = np.fmin(part.matrix([SILENCE])[:, 0], HISTORY_DAYS).astype(np.int16)
             log_odds[chunk] = network.log_odds(hidden, self.predictor.fixed.encode(part.features, silences))
-        return sigmoid(log_odds + logit(batch.features.get(BASELINE_SCORE, np.full(1, 0.5))))
+        return log_odds
 
     def reasons(self, batch: Batch) -> list[list[tuple[float, Reason]]]:
-        sequences, reasons = batch.recalled.get(self.name), []
+        sequences, reasons = batch.recalled.get(self.name), super().reasons(batch)
         if sequences is None:
-            return super().reasons(batch)
-        for chunk in chunks(batch.size, _EXPLAINED_AT_ONCE):
-            part, features = sequences.part(chunk), _part(batch, chunk).features
+            return reasons
+        raised = np.flatnonzero(self._added(batch) >= MIN_EFFECT)
+        for customers in (raised[chunk] for chunk in chunks(len(raised), _EXPLAINED_AT_ONCE)):
+            part, features = sequences.take(customers), batch.take(customers).features
             attributions = self.predictor.attribute(part, features, _POINTS_FOR_REASONS)
-            reasons += word_reasons(self.predictor.days, attributions)
+            for customer, own in zip(customers, word_reasons(self.predictor.days, attributions), strict=True):
+                reasons[customer] = own
         return reasons
 
     def explain(self, batch: Batch) -> dict[str, Any]:
@@ -119,7 +128,7 @@ class SequenceModel(Model):
         if not len(latest):
             return described
         attributions = self.predictor.attribute(
-            histories(latest), latest.batch.features, _POINTS_FOR_AVERAGES
+            read_histories(latest.frame), latest.batch.features, _POINTS_FOR_AVERAGES
         )
         sizes = {name: float(np.abs(totals).mean()) for name, totals in attributions.by_variable().items()}
         return described | {
@@ -138,22 +147,17 @@ class SequenceModel(Model):
 
 def trainable(examples: Examples) -> Examples:
     """The labelled examples that came with a history: the latest of them, if they hold too many days."""
-    examples, ages = examples.labelled, EVIDENCE + "ages"
-    if ages not in examples.frame.columns:
+    examples = examples.labelled
+    if STEPS not in examples.frame.columns:
         return examples.where(pl.lit(False))
-    return examples.where(pl.col(ages).list.len().cum_sum(reverse=True) <= MAX_TRAINING_STEPS)
-
-
-def histories(examples: Examples) -> Sequences:
-    evidence = examples.frame.select(pl.selectors.starts_with(EVIDENCE))
-    return Sequences.from_frame(evidence.rename(lambda name: name.removeprefix(EVIDENCE)))
+    return examples.where(pl.col(STEPS).cum_sum(reverse=True) <= MAX_TRAINING_STEPS)
 
 
 def topics_of(examples: Examples) -> Topics:
     from churnwatch.models.sequence.topic_fitting import fit_topics
 
-    spellings = read_spellings(examples.frame[EVIDENCE + SPELLINGS])
-    return fit_topics(histories(examples), examples.frame["key"].to_numpy(), spellings)
+    frame = examples.frame
+    return fit_topics(read_histories(frame), frame["key"].to_numpy(), read_spellings(frame))
 
 
 def _part(batch: Batch, chunk: slice) -> Batch:

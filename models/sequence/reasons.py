@@ -6,7 +6,8 @@ from churnwatch.models.sequence.attribution import Attributions
 from churnwatch.models.sequence.inputs import DayEncoder
 from churnwatch.schemas.outputs import Reason
 
-_MIN_EFFECT = 0.05  # log-odds
+MIN_EFFECT = 0.05  # log-odds
+_MIN_PART = 0.2  # of all that the model adds
 _MIN_SHARE = 0.5  # of a message, for it to be about a topic
 _MAX_NAME = 60
 
@@ -21,7 +22,8 @@ def word_reasons(days: DayEncoder, attributions: Attributions) -> list[list[tupl
             -1, len(sequences)
         )
 
-    for customer, metric, effect in _strongest(totals(days.by_metric(attributions.daily))):
+    least = np.maximum(_MIN_PART * sum(attributions.by_variable().values()), MIN_EFFECT)
+    for customer, metric, effect in _strongest(totals(days.by_metric(attributions.daily)), least):
         text = f"the recent pattern of {days.metrics[metric][:_MAX_NAME]} is one with more churn"
         reasons[customer].append((effect, Reason("log_pattern", None, text)))
     # Not writing about a topic has an effect too, but "wrote about" would be untrue of it.
@@ -29,17 +31,15 @@ def word_reasons(days: DayEncoder, attributions: Attributions) -> list[list[tupl
         days.topics.daily_shares(sequences.words, sequences.word_offsets)[len(days.topics) :] >= _MIN_SHARE
     )
     day_counts = totals(wrote)
-    for customer, topic, effect in _strongest(totals(days.by_topic(attributions.daily) * wrote)):
+    for customer, topic, effect in _strongest(totals(days.by_topic(attributions.daily) * wrote), least):
         count, words = day_counts[topic, customer], ", ".join(days.topics.top_words[topic][:3])
         text = f"wrote about {words or f'topic {topic + 1}'} on {count:.0f} day{'s' * (count != 1).item()}"
         reasons[customer].append((effect, Reason("message_topic", float(count), text)))
     return reasons
 
 
-def _strongest(effects: np.ndarray) -> list[tuple[int, int, float]]:
+def _strongest(effects: np.ndarray, least: np.ndarray) -> list[tuple[int, int, float]]:
     """Customer, variable and effect, for each customer whose largest effect is worth a mention."""
     largest = effects.max(axis=0, initial=0)
-    return [
-        (at, int(effects[:, at].argmax()), float(largest[at]))
-        for at in np.flatnonzero(largest >= _MIN_EFFECT).tolist()
-    ]
+    mentioned = np.flatnonzero(largest >= least).tolist()
+    return [(at, int(effects[:, at].argmax()), float(largest[at])) for at in mentioned]

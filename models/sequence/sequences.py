@@ -1,11 +1,9 @@
-"""Customers' recent days, in the compact form that shards keep and the trainer receives."""
+"""Customers' recent days, with two bytes to a value."""
 
 from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
-import polars as pl
-import pyarrow as pa
 
 from churnwatch.models.linear import signed_log
 
@@ -119,46 +117,17 @@ class Sequences:
             self.words[ranges(starts, word_counts)],
         )
 
-    def to_columns(self) -> dict[str, pl.Series]:
-        """List columns with a row for each customer. A channel that they never logged is null."""
-        columns = {
-            "ages": lists(self.ages.astype(np.uint8), self.offsets),
-            "word_counts": lists(np.diff(self.word_offsets).astype(np.uint16), self.offsets),
-            "words": lists(self.words, self.word_offsets[self.offsets]),
-        }
-        lengths = self.lengths
-        for name, codes in zip(self.channels, self.codes, strict=True):
-            used = np.diff(offsets_of(codes != NOT_LOGGED)[self.offsets]) > 0
-            if used.any():
-                columns[name] = lists(codes[np.repeat(used, lengths)], offsets_of(lengths * used), ~used)
-        return columns
-
     @classmethod
-    def from_frame(cls, frame: pl.DataFrame) -> "Sequences":
-        """The inverse of `to_columns`. Channels are the columns with a colon in their names."""
-        lengths = _lengths(frame["ages"])
-        channels = tuple(sorted(name for name in frame.columns if ":" in name))
-        codes = np.full((len(channels), lengths.sum()), NOT_LOGGED, np.int16)
-        for row, name in zip(codes, channels, strict=True):
-            row[np.repeat(_lengths(frame[name]) > 0, lengths)] = _flat(frame[name])
+    def joined(cls, parts: list["Sequences"]) -> "Sequences":
+        """The customers of all the parts, with the channels of any."""
+        channels = tuple(sorted({name for part in parts for name in part.channels}))
+        codes = [np.concatenate([part.channel(name) for part in parts]) for name in channels]
+        ages = np.concatenate([part.ages for part in parts])
         return cls(
-            offsets_of(lengths),
-            _flat(frame["ages"]).astype(np.int16),
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            ages,
             channels,
-            codes,
-            offsets_of(_flat(frame["word_counts"])),
-            _flat(frame["words"]),
+            np.array(codes, np.int16).reshape(len(channels), len(ages)),
+            offsets_of(np.concatenate([np.diff(part.word_offsets) for part in parts])),
+            np.concatenate([part.words for part in parts]),
         )
-
-
-def lists(values: np.ndarray | pa.Array, offsets: np.ndarray, null: np.ndarray | None = None) -> pl.Series:
-    mask = None if null is None else pa.array(null)
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, values, mask=mask))
-
-
-def _lengths(column: pl.Series) -> np.ndarray:
-    return column.list.len().fill_null(0).to_numpy().astype(np.int64)
-
-
-def _flat(column: pl.Series) -> np.ndarray:
-    return column.to_arrow().flatten().to_numpy()

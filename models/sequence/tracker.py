@@ -7,6 +7,7 @@ import polars as pl
 
 from churnwatch.models.base import PRIVATE, Events, Features, Level, Memory, Model, Tracker
 from churnwatch.models.keys import shard_of
+from churnwatch.models.sequence.evidence import write_evidence
 from churnwatch.models.sequence.history import History
 from churnwatch.models.sequence.lexicon import Lexicon
 from churnwatch.models.sequence.live_states import LiveStates
@@ -20,8 +21,6 @@ from churnwatch.schemas.times import DAY
 if TYPE_CHECKING:
     from churnwatch.models.sequence.model import SequenceModel
 
-EVIDENCE = "sequence."
-SPELLINGS = "spellings"
 SILENCE, HIDDEN = f"{PRIVATE}sequence_silence", f"{PRIVATE}sequence_hidden_"
 _NO_DAY = -(2**31)
 _PARTS = ("open_day", "history", "lexicon")
@@ -99,10 +98,9 @@ class SequenceTracker(Tracker):
         return hidden | {SILENCE: silences.astype(np.float32)}
 
     def evidence(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series]:
-        if level != "customer" or (sequences := self.recall(rows)) is None:
+        if level != "customer" or "app_logs" not in self.memory.streams:
             return {}
-        columns = sequences.to_columns() | {SPELLINGS: self.lexicon.spell_latest(sequences)}
-        return {EVIDENCE + name: column for name, column in columns.items()}
+        return write_evidence(self.history, self.lexicon, rows, self.today)
 
     def recall(self, rows: np.ndarray) -> Sequences | None:
         return self.history.read(rows, self.today) if "app_logs" in self.memory.streams else None

@@ -50,6 +50,9 @@ class Shard:
     def history(self, *customers):
         return self.tracker.recall(self.rows(customers))
 
+    def evidence(self, *customers):
+        return pl.DataFrame(self.tracker.evidence("customer", self.rows(customers)))
+
     def days(self, customer):
         """By age, the values of the channels that were logged."""
         history = self.history(customer)

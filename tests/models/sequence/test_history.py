@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from churnwatch.models.sequence.evidence import read_histories
 from churnwatch.models.sequence.open_day import MAX_DAILY_WORDS, MAX_METRICS, RATIO
-from churnwatch.models.sequence.sequences import HISTORY_DAYS, Sequences
+from churnwatch.models.sequence.sequences import HISTORY_DAYS
 from churnwatch.models.sequence.words import hash_words
 from churnwatch.schemas.times import DAY, HOUR
 from tests.models.sequence.helpers import Shard
@@ -86,10 +87,8 @@ def test_evidence_from_shards_with_different_metrics_can_be_joined():
     )
     second = Shard().close([{"customer": "b", "weight": 60}])
     parts = [first.history("a", "nobody"), second.history("b")]
-    joined = Sequences.from_frame(
-        pl.concat([pl.DataFrame(part.to_columns()) for part in parts], how="diagonal")
-    )
-    assert joined.lengths.tolist() == [2, 0, 1]
+    joined = read_histories(pl.concat([first.evidence("a"), second.evidence("b"), first.evidence("nobody")]))
+    assert joined.lengths.tolist() == [2, 1, 0]
     assert joined.ages.tolist() == [1, 0, 0]
     assert np.array_equal(joined.words, parts[0].words)
     for name in ("mean:steps", "mean:weight"):

@@ -10,7 +10,8 @@ import pytest
 
 from churnwatch.models.keys import text_key, text_keys
 from churnwatch.models.metrics import auc
-from churnwatch.models.sequence.model import histories, trainable
+from churnwatch.models.sequence.evidence import read_histories
+from churnwatch.models.sequence.model import trainable
 from churnwatch.report.page import render
 from churnwatch.schemas.times import DAY
 from churnwatch.streams.shard.explanation import explain
@@ -88,7 +89,7 @@ def test_the_planted_topics_and_variables_come_first(described):
 
 def test_an_example_holds_only_the_days_before_its_close(engine):
     examples = trainable(engine.examples())
-    sequences, days = histories(examples), (examples.frame["as_of"].to_numpy() - START) // DAY
+    sequences, days = read_histories(examples.frame), (examples.frame["as_of"].to_numpy() - START) // DAY
     keys = text_keys(pl.Series([f"c{number}" for number in range(NEWCOMERS * DAYS)]))
     joined = np.argsort(keys)[np.searchsorted(np.sort(keys), examples.frame["key"].to_numpy())] // NEWCOMERS
     assert np.array_equal(sequences.lengths, np.minimum(days - joined, PLAN_DAYS - 1))

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from churnwatch.models.sequence.lexicon import read_spellings
+from churnwatch.models.sequence.evidence import read_spellings
 from churnwatch.models.sequence.topic_fitting import coherence, fit_topics
 from churnwatch.models.sequence.words import tokenise
 from tests.models.sequence.helpers import Shard
@@ -40,7 +40,7 @@ def fitted(language, count=900):
     for part in np.array_split(np.arange(count), 6):
         shard.close([{"customer": names[at], "text": texts[at]} for at in part])
     history = shard.history(*names)
-    return fit_topics(history, np.arange(count), read_spellings(shard.tracker.lexicon.spell_latest(history)))
+    return fit_topics(history, np.arange(count), read_spellings(shard.evidence(*names)))
 
 
 def shares(topics, *texts):
