@@ -39,6 +39,8 @@ def sampled_examples(folder: Path, churn: str, horizon_days: int) -> Examples:
         {"churn": churn, "horizon": f"{horizon_days}d", "models": "sequence", "shards": 1}
     )
     replay = Replay(config, lambda record: None)
+    for learner in replay.trainer.learners.values():
+        learner._refit = lambda *_: None  # the sample does not depend on the models, so none is trained
     with TimeSorter() as sorter:
         for rows in read_folder(folder, config, lambda stage, share: None):
             for stream in rows.keys() & {"app_logs", "calls", "plays", "transactions", "customers"}:

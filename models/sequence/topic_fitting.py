@@ -119,9 +119,13 @@ def _mergers(counts: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _rank_words(probabilities: np.ndarray, bags: sparse.csr_array) -> np.ndarray:
-    """Topic by rank. Weighting by lift keeps out the words that every topic uses, in any language."""
-    lift = probabilities / (bags.sum(axis=0) / bags.nnz)[:, None]
-    return np.argsort(-probabilities * np.log(lift), axis=0, kind="stable").T
+    """Topic by rank. A word ranks high if the topic uses it and its messages are about little else.
+
+    That keeps out, in any language, the filler words that the sampler had to put in some topic.
+    """
+    by_message = bags @ (probabilities / probabilities.sum(axis=1, keepdims=True))
+    purity = bags.T @ (by_message / by_message.sum(axis=1, keepdims=True)) / bags.sum(axis=0)[:, None]
+    return np.argsort(-probabilities * purity**2, axis=0, kind="stable").T
 
 
 def coherence(bags: sparse.csr_array, top_words: np.ndarray) -> float:
