@@ -53,6 +53,8 @@ class SequenceModel(Model):
         held_out, closes = examples.held_out, examples.frame["as_of"].to_numpy()
         if not examples.has_both_classes(MIN_PER_CLASS) or held_out.all() or not held_out.any():
             return previous
+        if not examples.frame[STEPS].sum():
+            return previous
         if previous and np.mean(closes > previous.learned_until) < _MIN_NEW_SHARE:
             return previous
         # Imported here because shards need none of torch, tomotopy and scikit-learn.

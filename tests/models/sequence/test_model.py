@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import pytest
 
 from churnwatch.models.keys import text_key, text_keys
 from churnwatch.models.metrics import auc
-from churnwatch.models.sequence.evidence import read_histories
+from churnwatch.models.sequence.evidence import STEPS, read_histories
 from churnwatch.models.sequence.model import trainable
 from churnwatch.report.page import render
 from churnwatch.schemas.times import DAY
@@ -93,6 +94,22 @@ def test_an_example_holds_only_the_days_before_its_close(engine):
     keys = text_keys(pl.Series([f"c{number}" for number in range(NEWCOMERS * DAYS)]))
     joined = np.argsort(keys)[np.searchsorted(np.sort(keys), examples.frame["key"].to_numpy())] // NEWCOMERS
     assert np.array_equal(sequences.lengths, np.minimum(days - joined, PLAN_DAYS - 1))
+
+
+def test_it_declines_to_learn_without_a_logged_day(engine, model):
+    examples = engine.examples()
+    silent = replace(examples, frame=examples.frame.with_columns(pl.col(STEPS) * 0, baseline=0.3))
+    assert type(model).fit(silent, None) is None
+
+
+def test_a_model_is_kept_then_refined_with_the_same_topics(engine, model):
+    examples = engine.examples()
+    examples = replace(examples, frame=examples.frame.with_columns(baseline=0.3))
+    current = replace(model, learned_until=examples.as_of, first_examples=len(examples), refinements=0)
+    assert current.fit(examples, current) is current
+    refined = current.fit(examples, replace(current, learned_until=START))
+    assert refined.predictor.days is model.predictor.days
+    assert not np.array_equal(refined.predictor.network.gate_weights, model.predictor.network.gate_weights)
 
 
 def test_alerts_say_what_was_written_and_logged(engine):
