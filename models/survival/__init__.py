@@ -1,0 +1,1 @@
+"""Time to churn: spells, estimators, their metrics, and the curves that every estimate carries."""
