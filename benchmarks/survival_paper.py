@@ -16,7 +16,8 @@ from churnwatch.models.survival.covariates import at_start, counting_process, fr
 from churnwatch.models.survival.cox import Cox, fit_cox
 from churnwatch.models.survival.design import Design
 from churnwatch.models.survival.forest import Forest, fit_forest
-from churnwatch.models.survival.spells import DAY, spell_rows, subscription_spells
+from churnwatch.models.survival.spells import spell_rows, subscription_spells
+from churnwatch.schemas.times import DAY
 
 PROFILE = ["earlier_churns", "city", "age_given", "gender", "registered_via", "month", "days_registered"]
 AT_START = [*PROFILE, "first_payment_method", "first_list_price"]
@@ -27,7 +28,7 @@ DAYS = np.arange(1.0, 721)
 
 
 def read(path: Path) -> pl.DataFrame:
-    return pl.read_csv(path, try_parse_dates=True).with_columns(pl.selectors.datetime().dt.epoch("s"))
+    return pl.read_csv(path, try_parse_dates=True).with_columns(pl.selectors.datetime().dt.epoch("us"))
 
 
 def load(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -43,7 +44,7 @@ def load(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
 def fit_both(train: pl.DataFrame, design: Design, min_leaf: int) -> Iterator[tuple[str, Cox | Forest]]:
     covariates, rows = design.matrix(train), spell_rows(train)
     yield "Cox", fit_cox(covariates, rows, penalty=1)
-    yield "forest", fit_forest(covariates, rows, train["spell"], min_leaf=min_leaf, max_times=256)
+    yield "forest", fit_forest(covariates, rows, train["spell"], min_leaf=min_leaf, times=256)
 
 
 def along_path(model: Cox | Forest, intervals: pl.DataFrame, design: Design) -> np.ndarray:
@@ -79,7 +80,7 @@ def compare(transactions: pl.DataFrame, spells: pl.DataFrame, seed: int) -> Iter
                 "Harrell's C": metrics.harrell_c(spell_rows(test), risk),
                 "Uno's C": metrics.uno_c(spell_rows(test), risk, DAYS[-1], outcomes),
                 "IBS": metrics.integrated_brier(outcomes, survival, DAYS),
-                "IBS from day 0": metrics.integrated_brier(outcomes, from_day_0, DAYS),
+                "IBS from day 0": None if "end" in covariates else metrics.integrated_brier(outcomes, from_day_0, DAYS),
             }
 
 

@@ -58,7 +58,7 @@ def forest() -> None:
     print(f"scikit-survival: {their_time:.2f} s, C {their_c:.3f}")
     for times in (730, 128):
         ours, our_time = timed(
-            lambda n=times: fit_forest(covariates[train], rows[train], trees=5, max_times=n)
+            lambda n=times: fit_forest(covariates[train], rows[train], trees=5, times=n)
         )
         our_c = harrell_c(rows[~train], ours.risk(covariates[~train]))
         print(

@@ -10,7 +10,7 @@ import polars as pl
 import polars.selectors as cs
 from polars import col
 
-from churnwatch.models.survival.spells import DAY
+from churnwatch.schemas.times import DAY
 
 _ATTRIBUTES = cs.exclude("spell", "customer", "ts", "expires_at")
 
@@ -18,7 +18,7 @@ _ATTRIBUTES = cs.exclude("spell", "customer", "ts", "expires_at")
 def at_start(spells: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     """Add the starting `month`, and `first_<column>` from the event that opens each spell."""
     opening = events.unique(["customer", "ts"], keep="first", maintain_order=True)
-    return spells.with_columns(month=pl.from_epoch("start").dt.strftime("%m")).join(
+    return spells.with_columns(month=pl.from_epoch("start", "us").dt.strftime("%m")).join(
         opening.select("customer", _ATTRIBUTES.name.prefix("first_"), start="ts"),
         on=["customer", "start"],
         how="left",

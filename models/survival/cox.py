@@ -84,7 +84,7 @@ def fit_cox(covariates: np.ndarray, rows: Rows, penalty: float = 0.0, strata: Ar
         if np.abs(step).max(initial=0) < 1e-7:
             baselines = {label: (part.times, part.baseline) for label, part in parts.items()}
             covariance = np.linalg.inv(information) * np.outer(scale, scale)
-            return Cox(best * scale, covariance, means, value + ridge @ best**2 / 2, baselines)
+            return Cox(best * scale, covariance, means, float(value + ridge @ best**2 / 2), baselines)
         trial = objective(best + step)
         if trial[0] >= value - 1e-10 * abs(value):
             best = best + step

@@ -60,33 +60,35 @@ def fit_forest(
     max_depth: int = 14,
     min_leaf: int = 5,
     candidates: int | None = None,
-    max_times: int = 128,
+    times: int | np.ndarray = 128,
     seed: int = 0,
 ) -> Forest:
     """Each tree draws `subjects` (by default, rows) with replacement, and takes all the rows of each.
 
-    A split tries `candidates` covariates, by default the square root of their number. More than `max_times`
-    distinct event times are rounded up to that many quantiles.
+    A split tries `candidates` covariates, by default the square root of their number. Churns are rounded
+    up to `times`: either the rising times themselves, or the most quantiles of the event times to keep.
     """
     check_covariates(covariates, rows)
     width = covariates.shape[1]
     candidates = max(1, int(width**0.5)) if candidates is None else candidates
-    if min(trees, min_leaf, candidates, max_times, width) < 1:
-        raise ValueError("trees, min_leaf, candidates, max_times and the number of columns must be 1 or more")
+    if min(trees, min_leaf, candidates, width) < 1:
+        raise ValueError("trees, min_leaf, candidates and the number of columns must each be 1 or more")
+    times = times if isinstance(times, np.ndarray) else _quantiles(rows.stop[rows.event], times)
+    if not len(times) or times[-1] < rows.stop[rows.event].max() or (np.diff(times) <= 0).any():
+        raise ValueError("times must rise, and reach the last churn")
     subject = np.arange(len(rows)) if subjects is None else np.unique(subjects, return_inverse=True)[1]
     if len(subject) != len(rows):
         raise ValueError(f"expected a subject for each of {len(rows)} rows, not {len(subject)}")
     random = np.random.default_rng(seed)
-    times = _quantiles(rows.stop[rows.event], max_times)
     first, end = rows.slots(times)
     binned, edges = _bin(covariates, random)
     grown, population = [], subject.max() + 1
     for _ in range(trees):
         draws = np.bincount(random.integers(population, size=population), minlength=population)
-        draws = draws.astype(np.uint8)[subject]
+        weights = draws.astype(np.uint8)[subject]
         grown.append(
             grow_tree(
-                binned, first, end, rows.event, draws, len(times), max_depth, min_leaf, candidates, random
+                binned, first, end, rows.event, weights, len(times), max_depth, min_leaf, candidates, random
             )
         )
     return _assemble(grown, edges, times)

@@ -65,7 +65,7 @@ def integrated_brier(
 
 
 def calibration(rows: Rows, survival: np.ndarray, time: float, groups: int = 10) -> np.ndarray:
-    """For each quantile group of `survival`: its size, mean prediction and Kaplan-Meier survival at `time`."""
+    """By quantile group of `survival`: its size, mean prediction and Kaplan-Meier survival at `time`."""
     group = np.searchsorted(np.quantile(survival, np.arange(1, groups) / groups), survival)
     members = (group == index for index in np.unique(group))
     return np.array([(m.sum(), survival[m].mean(), kaplan_meier(rows[m]).at(time)) for m in members])

@@ -1,6 +1,6 @@
 """Spells of a whole history at once, for study away from the stream.
 
-Times are seconds since 1970. Both functions return a row for each spell: `spell`, `customer`, `start`,
+Times are microseconds since 1970. Both functions return a row for each spell: `spell`, `customer`, `start`,
 `end`, `churned`.
 """
 
@@ -8,8 +8,8 @@ import polars as pl
 from polars import col
 
 from churnwatch.models.survival.rows import Rows
+from churnwatch.schemas.times import DAY, SECOND
 
-DAY = 86_400
 
 
 def subscription_spells(transactions: pl.DataFrame, until: int, horizon: int = 30 * DAY) -> pl.DataFrame:
@@ -29,7 +29,7 @@ def subscription_spells(transactions: pl.DataFrame, until: int, horizon: int = 3
 
 
 def inactivity_spells(activity: pl.DataFrame, until: int, horizon: int = 14 * DAY) -> pl.DataFrame:
-    """A spell runs from an activity to `horizon` after the first one that is followed by none in that time."""
+    """A spell runs from an activity until a whole `horizon` has passed without one."""
     terms = activity.select("customer", "ts", expiry=col("ts") + horizon).sort("customer", "ts")
     return _join_terms(terms, until, 0)
 
@@ -42,7 +42,7 @@ def _join_terms(terms: pl.DataFrame, until: int, grace: int) -> pl.DataFrame:
         .agg(col("customer").first(), start=col("ts").first(), end=col("expiry").last())
         .with_columns(churned=col("end") + grace < until, end=col("end").clip(upper_bound=until))
         # Cancelled the moment it began: it still needs an instant at risk.
-        .with_columns(end=pl.max_horizontal("end", col("start") + 1))
+        .with_columns(end=pl.max_horizontal("end", col("start") + SECOND))
     )
 
 

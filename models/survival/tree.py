@@ -96,7 +96,7 @@ def _best_split(
         order[drawn], order[pick] = order[pick], order[drawn]
         bins, lowest, highest = binned[order[drawn]], BINS, 0
         for index, row in enumerate(members):
-            level = np.int64(bins[row])
+            level = int(bins[row])
             histogram[level, 0] += 1
             histogram[level, 1] += observed[index]
             histogram[level, 2] += expected[index]

@@ -28,7 +28,7 @@ def test_concordance_is_within_a_hundredth_of_scikit_survival(fixed):
 def test_a_stump_takes_the_split_with_the_best_log_rank_test(gbsg2):
     covariates, rows = gbsg2
     nodes = covariates[:, [4]]
-    stump = fit_forest(nodes, rows, np.zeros(len(rows)), trees=1, max_depth=1, max_times=1000)
+    stump = fit_forest(nodes, rows, np.zeros(len(rows)), trees=1, max_depth=1, times=1000)
 
     def statistic(threshold):
         left = nodes[:, 0] <= threshold
@@ -46,8 +46,8 @@ def test_without_splits_it_is_kaplan_meier_with_late_entry(heart):
     assert_allclose(survival[0], kaplan_meier(rows).values, atol=1e-5)
 
 
-@pytest.mark.parametrize("max_times", [20, 128])
-def test_recovers_the_hazard_of_a_state_that_changes(max_times):
+@pytest.mark.parametrize("times", [20, 128])
+def test_recovers_the_hazard_of_a_state_that_changes(times):
     random = np.random.default_rng(0)
     switch, calm, upset = (
         random.uniform(1, 40, 8000),
@@ -62,7 +62,7 @@ def test_recovers_the_hazard_of_a_state_that_changes(max_times):
     state = np.repeat([np.nan, 1], [8000, both.sum()])  # a missing value is a level of its own
     covariates = np.column_stack([state, random.normal(size=len(rows))])
     subjects = np.append(np.arange(8000), np.flatnonzero(both))
-    forest = fit_forest(covariates, rows, subjects, trees=20, min_leaf=500, max_times=max_times)
+    forest = fit_forest(covariates, rows, subjects, trees=20, min_leaf=500, times=times)
     times = forest.times[np.searchsorted(forest.times, [10, 30])]
     hazard = forest.cumulative_hazard(np.array([[np.nan, 0], [1, 0]]), times)
     assert_allclose(np.diff(hazard)[:, 0] / np.ptp(times), [0.01, 0.05], rtol=0.2)

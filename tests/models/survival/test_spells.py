@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from churnwatch.models.survival.covariates import at_start, counting_process, from_earlier_spells
 from churnwatch.models.survival.design import Design
-from churnwatch.models.survival.spells import DAY, inactivity_spells, spell_rows, subscription_spells
+from churnwatch.models.survival.spells import inactivity_spells, spell_rows, subscription_spells
+from churnwatch.schemas.times import DAY
 
 
 def transactions(*records):

@@ -1,0 +1,44 @@
+"""The days and the revenue that a published curve leads one to expect, up to its last day."""
+
+import numpy as np
+from numba import njit
+
+from churnwatch.models.base import Batch
+from churnwatch.models.curve import GRID
+from churnwatch.models.survival.clock import Clock
+from churnwatch.models.survival.tracker import OWN, TENURE
+from churnwatch.schemas.config import Config
+
+
+def expectations(batch: Batch, survival: np.ndarray, config: Config) -> dict[str, np.ndarray]:
+    """Revenue is at today's daily rate, and leaves out days that are paid for or silent before a churn."""
+    clock = Clock.of(batch, config)
+    days, earning = _areas(np.asarray(survival, np.float64), GRID, clock.due, clock.origin)
+    spent = batch.features.get(f"{OWN}transactions_amount_daily")
+    if spent is None:
+        return {"expected_days_left": days}
+    if config.churn == "subscription":
+        rate = batch.features["daily_price"]
+    else:  # a first purchase is spread over a horizon, not taken for a daily habit
+        rate = spent * np.minimum((batch.features[TENURE] + 1) / config.horizon_days, 1)
+    return {"expected_days_left": days, "expected_revenue_left": earning * rate}
+
+
+@njit(cache=True)
+def _areas(survival: np.ndarray, grid: np.ndarray, due: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """The area under each curve, and the part after `origin`.
+
+    A curve is straight between grid days, but for the stretch that holds `due`, where it steps on that day.
+    """
+    areas = np.zeros((2, len(survival)))
+    for row in range(len(survival)):
+        start, before = 0.0, 1.0
+        for step, end in enumerate(grid):
+            after = survival[row, step]
+            if due[row] <= end and (start < due[row] or step == 0):
+                areas[0, row] += before * (due[row] - start)
+                start, before = due[row], after
+            areas[0, row] += (before + after) / 2 * (end - start)
+            areas[1, row] += (before + after) / 2 * max(end - max(start, origin[row]), 0)
+            start, before = end, after
+    return areas
