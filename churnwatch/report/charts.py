@@ -1,4 +1,4 @@
-"""Charts for the report, as inline SVG. Templates call `lines` and `bars`."""
+"""Charts for the report, as inline SVG. Templates call `lines`, `bars` and `ranges`."""
 
 import io
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 _COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b")
@@ -22,7 +23,7 @@ _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
 
-Series = Mapping[str, Sequence[Sequence[Any]]]  # by name: x values, then y values
+Series = Mapping[str, Sequence[Sequence[Any]]]  # by name: x values, y values, and maybe an interval's two ends
 
 
 def lines(series: Series, x: str, y: str, diagonal: bool = False, steps: bool = False) -> Markup:
@@ -31,10 +32,12 @@ def lines(series: Series, x: str, y: str, diagonal: bool = False, steps: bool = 
     def draw(axes: Any) -> None:
         if diagonal:
             axes.axline((0, 0), slope=1, color=_INK, linewidth=0.6, linestyle=":")
-        for number, (name, (xs, ys)) in enumerate(series.items()):
+        for number, (name, (xs, ys, *band)) in enumerate(series.items()):
             xs = [datetime.fromisoformat(at) if isinstance(at, str) else at for at in xs]
             look = {"drawstyle": "steps-post"} if steps else {"marker": "." if len(xs) < 20 else ""}
             axes.plot(xs, ys, label=name, color=_COLOURS[number % len(_COLOURS)], linewidth=1.6, **look)
+            if band:
+                axes.fill_between(xs, *np.array(band, float), color=axes.lines[-1].get_color(), alpha=0.15, lw=0)
         axes.set(xlabel=x, ylabel=y)
         axes.grid(alpha=0.15)
         if len(series) > 1:
@@ -47,6 +50,20 @@ def bars(values: Mapping[str, float], x: str) -> Markup:
     def draw(axes: Any) -> None:
         axes.barh(range(len(values)), [value or 0 for value in values.values()], color=_COLOURS[0])
         axes.set_yticks(range(len(values)), [name[-30:] for name in values], fontsize=8)
+        axes.set(xlabel=x)
+        axes.invert_yaxis()
+
+    return _svg(draw, left=0.42, height=3.2)
+
+
+def ranges(ratios: Mapping[str, Sequence[float]], x: str) -> Markup:
+    """Each ratio is its value, then the two ends of its interval."""
+
+    def draw(axes: Any) -> None:
+        values, lows, highs = np.array(list(ratios.values()), float).T
+        axes.errorbar(values, range(len(ratios)), xerr=(values - lows, highs - values), fmt=".", color=_COLOURS[0])
+        axes.axvline(1, color=_INK, linewidth=0.6, linestyle=":")
+        axes.set_yticks(range(len(ratios)), [name[-30:] for name in ratios], fontsize=8)
         axes.set(xlabel=x)
         axes.invert_yaxis()
 

@@ -9,7 +9,7 @@ from churnwatch.report import charts
 
 def render(metrics: dict[str, Any]) -> str:
     pages = Environment(loader=PackageLoader("churnwatch.report"), autoescape=True, trim_blocks=True)
-    pages.globals |= {"lines": charts.lines, "bars": charts.bars}
+    pages.globals |= {"lines": charts.lines, "bars": charts.bars, "ranges": charts.ranges}
     pages.filters["number"] = lambda value, pattern=",": (
         "–" if not isinstance(value, int | float) else format(value, pattern)
     )

@@ -47,6 +47,10 @@ class LaterHazards:
             forest = _pool_by_band(grown, np.stack(rows.counts(periods)) / len(rows), starts)
         return cls(starts, cox, baseline, forest)
 
+    @property
+    def estimator(self) -> str:
+        return "+".join(name for name in ("cox", "forest") if getattr(self, name))
+
     def only(self, estimator: str) -> Self:
         return replace(
             self,

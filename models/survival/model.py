@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from churnwatch.models.base import Batch, Model
+from churnwatch.models.base import Batch, Level, Model
 from churnwatch.models.curve import GRID, HazardCurve, reconcile
 from churnwatch.models.examples import Examples
 from churnwatch.models.keys import uniform
@@ -44,6 +44,8 @@ class SurvivalModel(Model):
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
         examples = _usable(examples)
+        if examples.config.survival.estimator != "best":
+            return cls._fit(examples, examples.config.survival.estimator)
         trial = cls._fit(examples.where(~examples.held_out), "cox+forest")
         if trial is None:
             return None
@@ -73,11 +75,11 @@ class SurvivalModel(Model):
     def _validate(self, examples: Examples) -> dict[str, float]:
         """Judge each estimator's curves as they would be published, on the held-out customers."""
         train, held = examples.where(~examples.held_out), examples.where(examples.held_out)
-        rows, probability = Rows.of(held.frame["days"], held.frame["churned"]), _published(held)
+        rows, probability = Rows.of(held.frame["days"], held.frame["churned"]), held.probability
         seen = GRID < np.quantile(days_watched(examples), 0.9)
         if self.later is None or not rows.event.any() or seen.sum() < 2:
             return {}
-        built_in = HazardCurve.fit(train, _published(train))
+        built_in = HazardCurve.fit(train)
         curves = {BUILT_IN: built_in.survival(held.batch, probability, self.config)}
         for name in ESTIMATORS:
             curves[name] = replace(self, later=self.later.only(name)).curves(held.batch, probability)
@@ -101,7 +103,17 @@ class SurvivalModel(Model):
 
     def columns(self, batch: Batch, survival: np.ndarray | None) -> dict[str, pl.Series]:
         expected = {} if survival is None else expectations(batch, survival, self.config)
-        return {name: pl.Series(name, values, pl.Float32, nan_to_null=True) for name, values in expected.items()}
+        return {name: pl.Series(name, values.round(2), nan_to_null=True) for name, values in expected.items()}
+
+    @classmethod
+    def column_types(cls, level: Level, config: Config) -> dict[str, pl.DataType]:
+        return dict.fromkeys(("expected_days_left", "expected_revenue_left"), pl.Float64())
+
+    def describe(self, examples: Examples) -> dict[str, Any]:
+        from churnwatch.models.survival.summary import summarise
+
+        estimator = self.later.estimator if self.later else BUILT_IN
+        return {"estimator": estimator, "validation": self.validation} | summarise(examples, self.inputs)
 
     def save(self) -> Saved:
         parts = {name: getattr(self, name) for name in ("risk", "link", "curve", "later")}
@@ -129,7 +141,3 @@ def _usable(examples: Examples) -> Examples:
     watched = days_watched(examples) > 0
     draws = uniform(examples.frame["subject"].to_numpy(), examples.frame["as_of"].to_numpy() + _THINNING_SALT)
     return examples.where(watched & (draws * watched.sum() < _MAX_EXAMPLES))
-
-
-def _published(examples: Examples) -> np.ndarray:
-    return examples.frame["probability"].cast(pl.Float64).to_numpy()

@@ -1,7 +1,9 @@
 """Settings of the `survival` model."""
 
+from typing import Literal
+
 from churnwatch.schemas.settings import Section
 
 
 class SurvivalSettings(Section):
-    pass
+    estimator: Literal["best", "logistic", "cox", "forest", "cox+forest"] = "best"
