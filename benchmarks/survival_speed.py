@@ -1,16 +1,19 @@
 """Cox and the forest beside lifelines and scikit-survival, on simulated rows, in CPU seconds.
 
-OMP_NUM_THREADS=1 python benchmarks/survival_speed.py {cox,forest,memory}
+OMP_NUM_THREADS=1 python benchmarks/survival_speed.py {cox,forest,memory,live}
 """
 
 import argparse
 import resource
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from churnwatch.models.labels import scored_rows
 from churnwatch.models.survival.cox import fit_cox
 from churnwatch.models.survival.forest import fit_forest
 from churnwatch.models.survival.metrics import harrell_c
@@ -74,8 +77,40 @@ def memory() -> None:
     print(f"peak memory {peak / 1e9:.2f} GB, of which the covariates are {covariates.nbytes / 1e9:.2f} GB")
 
 
+def live() -> None:
+    """What the model adds to a close, beside LightGBM's predict of 200 trees of 31 leaves."""
+    import lightgbm
+
+    from churnwatch import simulator
+    from tests.engine import Engine
+
+    with tempfile.TemporaryDirectory() as folder:
+        simulator.simulate(Path(folder), customers=1000, days=56, seed=0)
+        engine = Engine(models="survival", horizon="7d", survival={"estimator": "cox+forest"})
+        examples = engine.add_folder(Path(folder)).run().examples().labelled
+    shard = engine.replay.shards[0]
+    model = shard.scorer.bundle.model("survival")
+    tracker = next(tracker for tracker in shard.scorer.trackers if tracker.name == "survival")
+    training = lightgbm.Dataset(model.inputs.matrix(examples.batch), examples.label)
+    booster = lightgbm.train({"objective": "binary", "verbose": -1, "num_threads": 1}, training, 200)
+    rows = np.random.default_rng(0).choice(scored_rows(shard.memory, "customer"), 100_000)
+    batch = shard.scorer.describe("customer", rows)
+    matrix = np.ascontiguousarray(model.inputs.matrix(batch))
+    probability, predicting = timed(lambda: model.predict(batch))
+    curves, drawing = timed(lambda: model.curves(batch, probability))
+    seconds = {
+        "features": timed(lambda: tracker.features("customer", rows))[1],
+        "score": predicting,
+        "curves": drawing,
+        "expectations": timed(lambda: model.columns(batch, curves))[1],
+    }
+    bare = timed(lambda: booster.predict(matrix, num_threads=1))[1]
+    print(f"{matrix.shape} features:", ", ".join(f"{name} {part:.3f} s" for name, part in seconds.items()))
+    print(f"in all {sum(seconds.values()) / bare:.0%} of LightGBM's {bare:.2f} s")
+
+
 def main() -> None:
-    benchmarks = {work.__name__: work for work in (cox, forest, memory)}
+    benchmarks = {work.__name__: work for work in (cox, forest, memory, live)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     chosen = benchmarks[parser.parse_args().benchmark]

@@ -18,8 +18,8 @@ from churnwatch.schemas.packing import Saved
 MIN_CHURNERS = 20
 ESTIMATORS = ("cox", "forest", "cox+forest")
 _BAND_STARTS = (1, 2, 3, 5, 9)
-_PENALTY = 30.0  # for each example of a customer: their examples say nearly the same thing
-_TREES, _MAX_DEPTH, _MIN_LEAF = 40, 8, 12
+_PENALTY = 100.0  # for each example of a customer: their examples say nearly the same thing
+_TREES, _MAX_DEPTH, _MIN_LEAF = 24, 8, 8
 _PRIOR_SHARE = 0.05  # of every leaf that is the whole population
 _MAX_HAZARD = 0.999
 

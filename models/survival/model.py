@@ -23,7 +23,7 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
 
 BUILT_IN = "logistic"  # the curve that a bundle has without this model
-_MAX_EXAMPLES = 20_000
+_MAX_EXAMPLES = 12_000
 _THINNING_SALT = 0x53555256
 _PENALTY = 100.0
 
@@ -73,9 +73,12 @@ class SurvivalModel(Model):
         return cls(examples.config, inputs, risk, link, curve, later)
 
     def _validate(self, examples: Examples) -> dict[str, float]:
-        """Judge each estimator's curves as they would be published, on the held-out customers."""
+        """Judge each estimator's curves as they would be published, on the held-out customers.
+
+        All start from today's baseline probability, as they would live, and not from those of older models.
+        """
         train, held = examples.where(~examples.held_out), examples.where(examples.held_out)
-        rows, probability = Rows.of(held.frame["days"], held.frame["churned"]), held.probability
+        rows, probability = Rows.of(held.frame["days"], held.frame["churned"]), held.frame["baseline"].to_numpy()
         seen = GRID < np.quantile(days_watched(examples), 0.9)
         if self.later is None or not rows.event.any() or seen.sum() < 2:
             return {}
@@ -87,6 +90,10 @@ class SurvivalModel(Model):
             name: integrated_brier(rows, reconcile(curve, probability, held.batch, self.config)[:, seen], GRID[seen])
             for name, curve in curves.items()
         }
+
+    @property
+    def estimator(self) -> str:
+        return self.later.estimator if self.later else BUILT_IN
 
     def predict(self, batch: Batch) -> np.ndarray:
         return sigmoid(self._log_odds(Clock.of(batch, self.config), self.inputs.matrix(batch)))
@@ -112,8 +119,7 @@ class SurvivalModel(Model):
     def describe(self, examples: Examples) -> dict[str, Any]:
         from churnwatch.models.survival.summary import summarise
 
-        estimator = self.later.estimator if self.later else BUILT_IN
-        return {"estimator": estimator, "validation": self.validation} | summarise(examples, self.inputs)
+        return {"estimator": self.estimator, "validation": self.validation} | summarise(examples, self.inputs)
 
     def save(self) -> Saved:
         parts = {name: getattr(self, name) for name in ("risk", "link", "curve", "later")}
