@@ -10,6 +10,7 @@ one.
 import argparse
 import json
 import tempfile
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 
@@ -48,7 +49,12 @@ class History:
     def outcomes(self, estimates: pl.DataFrame, until: int) -> pl.DataFrame:
         spells = self.spells(until).sort("start")
         return estimates.sort("as_of").join_asof(
-            spells, left_on="as_of", right_on="start", by="customer", allow_exact_matches=False, check_sortedness=False
+            spells,
+            left_on="as_of",
+            right_on="start",
+            by="customer",
+            allow_exact_matches=False,
+            check_sortedness=False,
         )
 
 
@@ -81,6 +87,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--models", default="survival")
+    parser.add_argument("--out", help="where to keep the backtest's files")
     arguments = parser.parse_args()
     task = json.loads((arguments.folder / "task.json").read_text())
     task = task[0] if isinstance(task, list) else task
@@ -90,11 +97,13 @@ def main() -> None:
     if arguments.tuning:
         until = min(cutoffs)
         cutoffs = [until - history.lag - back * history.horizon for back in range(2, 8)]
-    with tempfile.TemporaryDirectory() as out:
+    with nullcontext(arguments.out) if arguments.out else tempfile.TemporaryDirectory() as out:
         options = ["--models", arguments.models, "--from", iso(min(cutoffs)), "--until", iso(max(cutoffs))]
         seconds = backtest(arguments.folder, task, Path(out), options)
         estimates = pl.read_parquet(Path(out) / "estimates.parquet").with_columns(col("as_of").dt.epoch("us"))
-        model = json.loads((Path(out) / "metrics.json").read_text())["levels"]["customer"]["models"].get("survival", {})
+        model = json.loads((Path(out) / "metrics.json").read_text())["levels"]["customer"]["models"].get(
+            "survival", {}
+        )
     print(f"{seconds:.0f} CPU s; last estimator {model.get('estimator')}, of {model.get('validation')}")
     judge(history, estimates.filter(col("as_of").is_in(cutoffs), trigger="window"), until)
 

@@ -80,7 +80,9 @@ def compare(transactions: pl.DataFrame, spells: pl.DataFrame, seed: int) -> Iter
                 "Harrell's C": metrics.harrell_c(spell_rows(test), risk),
                 "Uno's C": metrics.uno_c(spell_rows(test), risk, DAYS[-1], outcomes),
                 "IBS": metrics.integrated_brier(outcomes, survival, DAYS),
-                "IBS from day 0": None if "end" in covariates else metrics.integrated_brier(outcomes, from_day_0, DAYS),
+                "IBS from day 0": None
+                if "end" in covariates
+                else metrics.integrated_brier(outcomes, from_day_0, DAYS),
             }
 
 

@@ -60,9 +60,7 @@ def forest() -> None:
     their_c = harrell_c(rows[~train], theirs.predict(covariates[~train]))
     print(f"scikit-survival: {their_time:.2f} s, C {their_c:.3f}")
     for times in (730, 128):
-        ours, our_time = timed(
-            lambda n=times: fit_forest(covariates[train], rows[train], trees=5, times=n)
-        )
+        ours, our_time = timed(lambda n=times: fit_forest(covariates[train], rows[train], trees=5, times=n))
         our_c = harrell_c(rows[~train], ours.risk(covariates[~train]))
         print(
             f"ours, {times} times: {our_time:.2f} s, C {our_c:.3f}: {their_time / our_time:.0f} times as fast"
@@ -91,11 +89,11 @@ def live() -> None:
     shard = engine.replay.shards[0]
     model = shard.scorer.bundle.model("survival")
     tracker = next(tracker for tracker in shard.scorer.trackers if tracker.name == "survival")
-    training = lightgbm.Dataset(model.inputs.matrix(examples.batch), examples.label)
+    training = lightgbm.Dataset(examples.batch.matrix(examples.feature_names), examples.label)
     booster = lightgbm.train({"objective": "binary", "verbose": -1, "num_threads": 1}, training, 200)
     rows = np.random.default_rng(0).choice(scored_rows(shard.memory, "customer"), 100_000)
     batch = shard.scorer.describe("customer", rows)
-    matrix = np.ascontiguousarray(model.inputs.matrix(batch))
+    matrix = np.ascontiguousarray(batch.matrix(examples.feature_names))
     probability, predicting = timed(lambda: model.predict(batch))
     curves, drawing = timed(lambda: model.curves(batch, probability))
     seconds = {

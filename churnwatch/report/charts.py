@@ -23,7 +23,9 @@ _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
 
-Series = Mapping[str, Sequence[Sequence[Any]]]  # by name: x values, y values, and maybe an interval's two ends
+Series = Mapping[
+    str, Sequence[Sequence[Any]]
+]  # by name: x values, y values, and maybe an interval's two ends
 
 
 def lines(series: Series, x: str, y: str, diagonal: bool = False, steps: bool = False) -> Markup:
@@ -37,7 +39,9 @@ def lines(series: Series, x: str, y: str, diagonal: bool = False, steps: bool = 
             look = {"drawstyle": "steps-post"} if steps else {"marker": "." if len(xs) < 20 else ""}
             axes.plot(xs, ys, label=name, color=_COLOURS[number % len(_COLOURS)], linewidth=1.6, **look)
             if band:
-                axes.fill_between(xs, *np.array(band, float), color=axes.lines[-1].get_color(), alpha=0.15, lw=0)
+                axes.fill_between(
+                    xs, *np.array(band, float), color=axes.lines[-1].get_color(), alpha=0.15, lw=0
+                )
         axes.set(xlabel=x, ylabel=y)
         axes.grid(alpha=0.15)
         if len(series) > 1:
@@ -61,7 +65,9 @@ def ranges(ratios: Mapping[str, Sequence[float]], x: str) -> Markup:
 
     def draw(axes: Any) -> None:
         values, lows, highs = np.array(list(ratios.values()), float).T
-        axes.errorbar(values, range(len(ratios)), xerr=(values - lows, highs - values), fmt=".", color=_COLOURS[0])
+        axes.errorbar(
+            values, range(len(ratios)), xerr=(values - lows, highs - values), fmt=".", color=_COLOURS[0]
+        )
         axes.axvline(1, color=_INK, linewidth=0.6, linestyle=":")
         axes.set_yticks(range(len(ratios)), [name[-30:] for name in ratios], fontsize=8)
         axes.set(xlabel=x)

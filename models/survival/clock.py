@@ -33,7 +33,9 @@ class Clock:
     def of(cls, batch: Batch, config: Config) -> Self:
         due = earliest_churn(batch, config)
         horizon_days = config.horizon_days
-        if config.churn == "inactivity":  # one who is active again cannot churn before a whole horizon has passed
+        if (
+            config.churn == "inactivity"
+        ):  # one who is active again cannot churn before a whole horizon has passed
             horizon = np.full(batch.size, horizon_days)
             return cls(due, horizon, horizon, np.full(batch.size, horizon_days * 1e-5))
         plan, cover, cancelled = batch.matrix(["transactions_plan_days_last", "cover_days", "cancelled"]).T

@@ -1,6 +1,6 @@
 """The live features as a matrix for the estimators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,9 +9,11 @@ from churnwatch.models.base import CATEGORICAL, Batch
 from churnwatch.models.examples import Examples
 from churnwatch.models.linear import Logistic, signed_log
 from churnwatch.models.survival.cox import fit_cox
+from churnwatch.models.survival.nonparametric import nelson_aalen
 from churnwatch.models.survival.rows import Rows
-from churnwatch.models.survival.tracker import OWN
+from churnwatch.models.survival.tracker import OWN, TENURE
 
+_SELECTED = 16
 _MAX_CATEGORIES = 64
 _PRIOR_CUSTOMERS = 20  # a category of this many customers is believed by half
 
@@ -27,20 +29,25 @@ class Inputs:
     def learn(cls, examples: Examples, rows: Rows) -> Self:
         features, customers = examples.batch.features, examples.frame["key"].to_numpy()
         own = sorted(name for name in features if name.startswith(OWN) and not np.isnan(features[name]).all())
-        times = rows.event_times()
-        events, at_risk = rows.counts(times)
-        expected = np.append(0, np.cumsum(events / at_risk))[rows.slots(times)[1]]
-        first_seen = np.zeros(len(rows))
+        expected, first_seen = _expected_churns(rows), np.zeros(len(rows))
         first_seen[np.unique(customers, return_index=True)[1]] = 1
         names = examples.feature_names + own
-        return cls(
-            names,
-            {
-                name: _encode(features[name], rows.event, expected, first_seen)
-                for name in names
-                if name.removeprefix(OWN).startswith(CATEGORICAL)
-            },
-        )
+        categories = {
+            name: _encode(features[name], rows.event, expected, first_seen)
+            for name in names
+            if name.removeprefix(OWN).startswith(CATEGORICAL)
+        }
+        return cls(names, categories)
+
+    def narrowed(self, matrix: np.ndarray, rows: Rows) -> tuple[Self, np.ndarray]:
+        """Only the columns that say most about period 0 and about later ones: a close pays for each."""
+        scaled, kept = standardiser(matrix).contributions(matrix).astype(np.float32), set()
+        for among in (rows.stop >= 0, rows.stop > 0):
+            kept |= _select(scaled[among], rows.event[among] - _expected_churns(rows[among]))
+        columns = sorted(kept | {at for at, name in enumerate(self.names) if name == TENURE})
+        names = [self.names[at] for at in columns]
+        categories = {name: codes for name, codes in self.categories.items() if name in names}
+        return replace(self, names=names, categories=categories), matrix[:, columns]
 
     def matrix(self, batch: Batch) -> np.ndarray:
         encoded = {}
@@ -51,7 +58,28 @@ class Inputs:
         return signed_log(Batch(batch.features | encoded, batch.size).matrix(self.names))
 
 
-def _encode(column: np.ndarray, observed: np.ndarray, expected: np.ndarray, first_seen: np.ndarray) -> np.ndarray:
+def _expected_churns(rows: Rows) -> np.ndarray:
+    """Of each row, by the Nelson-Aalen hazard of them all."""
+    hazard = nelson_aalen(rows)
+    return hazard.at(rows.stop) - hazard.at(rows.start)
+
+
+def _select(scaled: np.ndarray, residual: np.ndarray) -> set[int]:
+    """Forward selection: each column explains most of what those before it left unexplained."""
+    gram = (scaled.T @ scaled).astype(np.float64) + (0.02 * len(scaled) + 1) * np.eye(scaled.shape[1])
+    reach, chosen = residual @ scaled, set[int]()
+    for _ in range(min(_SELECTED, len(gram))):
+        gains = reach**2 / np.maximum(np.diag(gram), 1e-6)
+        gains[list(chosen)] = -1
+        chosen.add(best := int(gains.argmax()))
+        reach -= gram[best] * reach[best] / gram[best, best]
+        gram -= np.outer(gram[best], gram[best]) / gram[best, best]
+    return chosen
+
+
+def _encode(
+    column: np.ndarray, observed: np.ndarray, expected: np.ndarray, first_seen: np.ndarray
+) -> np.ndarray:
     known = ~np.isnan(column)
     codes, level = np.unique(column[known], return_inverse=True)
     churns, due, customers = (np.bincount(level, part[known]) for part in (observed, expected, first_seen))

@@ -19,7 +19,7 @@ MIN_CHURNERS = 20
 ESTIMATORS = ("cox", "forest", "cox+forest")
 _BAND_STARTS = (1, 2, 3, 5, 9)
 _PENALTY = 100.0  # for each example of a customer: their examples say nearly the same thing
-_TREES, _MAX_DEPTH, _MIN_LEAF = 24, 8, 8
+_TREES, _MAX_DEPTH, _MIN_LEAF, _CANDIDATES = 24, 8, 8, 6
 _PRIOR_SHARE = 0.05  # of every leaf that is the whole population
 _MAX_HAZARD = 0.999
 
@@ -42,7 +42,14 @@ class LaterHazards:
         if "forest" in estimator:
             periods, min_leaf = np.arange(1, rows.stop.max() + 1), int(_MIN_LEAF * repeats)
             grown = fit_forest(
-                inputs, rows, customers, trees=_TREES, max_depth=_MAX_DEPTH, min_leaf=min_leaf, times=periods
+                inputs,
+                rows,
+                customers,
+                trees=_TREES,
+                max_depth=_MAX_DEPTH,
+                min_leaf=min_leaf,
+                candidates=_CANDIDATES,
+                times=periods,
             )
             forest = _pool_by_band(grown, np.stack(rows.counts(periods)) / len(rows), starts)
         return cls(starts, cox, baseline, forest)
@@ -73,7 +80,7 @@ class LaterHazards:
     @classmethod
     def load(cls, saved: Saved) -> Self:
         cox, forest = saved["cox"], saved["forest"]
-        return cls(**saved | {"cox": cox and Logistic(**cox), "forest": forest and Forest(**forest)})
+        return cls(saved["starts"], cox and Logistic(**cox), saved["baseline"], forest and Forest(**forest))
 
 
 def churners(rows: Rows, customers: np.ndarray, since: int) -> int:

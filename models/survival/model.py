@@ -62,7 +62,8 @@ class SurvivalModel(Model):
         if churners(periods, customers, 0) < MIN_CHURNERS:
             return None
         inputs = Inputs.learn(examples, periods)
-        matrix, labelled = inputs.matrix(examples.batch), ~np.isnan(examples.label)
+        inputs, matrix = inputs.narrowed(inputs.matrix(examples.batch), periods)
+        labelled = ~np.isnan(examples.label)
         risk = cox_score(matrix, periods, _PENALTY)
         terms = first_period_inputs(clock, risk.log_odds(matrix))
         link = Logistic.fit(terms[labelled], examples.label[labelled], 3.0)
@@ -78,16 +79,21 @@ class SurvivalModel(Model):
         All start from today's baseline probability, as they would live, and not from those of older models.
         """
         train, held = examples.where(~examples.held_out), examples.where(examples.held_out)
-        rows, probability = Rows.of(held.frame["days"], held.frame["churned"]), held.frame["baseline"].to_numpy()
-        seen = GRID < np.quantile(days_watched(examples), 0.9)
+        rows, probability = (
+            Rows.of(held.frame["days"], held.frame["churned"]),
+            held.frame["baseline"].to_numpy(),
+        )
+        seen = np.quantile(days_watched(examples), 0.9) > GRID
         if self.later is None or not rows.event.any() or seen.sum() < 2:
             return {}
         built_in = HazardCurve.fit(train)
-        curves = {BUILT_IN: built_in.survival(held.batch, probability, self.config)}
+        curves: dict[str, Any] = {BUILT_IN: built_in.survival(held.batch, probability, self.config)}
         for name in ESTIMATORS:
             curves[name] = replace(self, later=self.later.only(name)).curves(held.batch, probability)
         return {
-            name: integrated_brier(rows, reconcile(curve, probability, held.batch, self.config)[:, seen], GRID[seen])
+            name: integrated_brier(
+                rows, reconcile(curve, probability, held.batch, self.config)[:, seen], GRID[seen]
+            )
             for name, curve in curves.items()
         }
 
@@ -119,7 +125,7 @@ class SurvivalModel(Model):
     def describe(self, examples: Examples) -> dict[str, Any]:
         from churnwatch.models.survival.summary import summarise
 
-        return {"estimator": self.estimator, "validation": self.validation} | summarise(examples, self.inputs)
+        return {"estimator": self.estimator, "validation": self.validation} | summarise(examples)
 
     def save(self) -> Saved:
         parts = {name: getattr(self, name) for name in ("risk", "link", "curve", "later")}

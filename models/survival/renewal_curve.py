@@ -1,6 +1,6 @@
 """Calendar curves from the churn probability and the hazards of later periods."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
@@ -54,14 +54,17 @@ class RenewalCurve:
             for chance in (self.despite, self.early)
         )
         passes, early = (1 - probability) * (1 - despite), np.minimum(early, probability)
-        return _curves(clock.due, clock.origin, clock.cycle, early, passes, hazards, starts, self.phases, days)
+        return _curves(
+            clock.due, clock.origin, clock.cycle, early, passes, hazards, starts, self.phases, days
+        )
 
     def save(self) -> Saved:
-        return vars(self) | {name: getattr(self, name) and getattr(self, name).save() for name in ("despite", "early")}
+        return asdict(self)
 
     @classmethod
     def load(cls, saved: Saved) -> Self:
-        return cls(*(saved[name] and Logistic(**saved[name]) for name in ("despite", "early")), saved["phases"])
+        despite, early = (saved[name] and Logistic(**saved[name]) for name in ("despite", "early"))
+        return cls(despite, early, saved["phases"])
 
 
 def first_period_inputs(clock: Clock, score: np.ndarray) -> np.ndarray:
@@ -101,5 +104,7 @@ def _curves(
                 passed, band = starts[band + 1] - 1, band + 1
             stays *= (1 - hazards[row, band]) ** (whole - passed)
             passed = whole
-            survival[row, column] = stays * (1 - hazards[row, band] * phases[int((elapsed - whole) * len(phases))])
+            survival[row, column] = stays * (
+                1 - hazards[row, band] * phases[int((elapsed - whole) * len(phases))]
+            )
     return survival

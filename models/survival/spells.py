@@ -11,7 +11,6 @@ from churnwatch.models.survival.rows import Rows
 from churnwatch.schemas.times import DAY, SECOND
 
 
-
 def subscription_spells(transactions: pl.DataFrame, until: int, horizon: int = 30 * DAY) -> pl.DataFrame:
     """A spell runs from a transaction to the first expiry that has no transaction within `horizon` of it.
 

@@ -14,7 +14,14 @@ from churnwatch.models.survival.cox import fit_cox
 from churnwatch.models.survival.forest import fit_forest
 from churnwatch.models.survival.inputs import Inputs, standardiser
 from churnwatch.models.survival.later import MIN_CHURNERS
-from churnwatch.models.survival.nonparametric import Curve, kaplan_meier, nelson_aalen, simon_makuch, smoothed_hazard, split_by
+from churnwatch.models.survival.nonparametric import (
+    Curve,
+    kaplan_meier,
+    nelson_aalen,
+    simon_makuch,
+    smoothed_hazard,
+    split_by,
+)
 from churnwatch.models.survival.rows import Rows, read_steps
 from churnwatch.models.survival.tenure_curve import TenureCurve
 from churnwatch.models.survival.tracker import OWN, TENURE
@@ -28,16 +35,15 @@ _MAX_COHORTS = 6
 _UPDATES = 6
 
 
-def summarise(examples: Examples, inputs: Inputs) -> dict[str, Any]:
+def summarise(examples: Examples) -> dict[str, Any]:
     intervals, rows = _counting_process(examples)
     if rows.event.sum() < MIN_CHURNERS:
         return {}
-    drivers = _drivers(intervals, rows, inputs)
     modelled = examples.where(pl.col("modelled"))
     return {
         "published": _judge(modelled, TenureCurve.fit(rows)),
         "spells": _spell_curves(intervals, rows),
-        "drivers": drivers,
+        "drivers": _drivers(intervals, rows),
         "one_customer": _one_customer(modelled),
     }
 
@@ -45,7 +51,9 @@ def summarise(examples: Examples, inputs: Inputs) -> dict[str, Any]:
 def _counting_process(examples: Examples) -> tuple[Examples, Rows]:
     """Each example holds from its tenure until its spell's next example, so a churn counts once."""
     # Someone overdue is at risk, in hindsight, only if they came back.
-    examples = examples.where((earliest_churn(examples.batch, examples.config) > 0) & (days_watched(examples) > 0))
+    examples = examples.where(
+        (earliest_churn(examples.batch, examples.config) > 0) & (days_watched(examples) > 0)
+    )
     until_next = (pl.col("as_of").shift(-1).over("key") - pl.col("as_of")) / DAY
     goes_on = (until_next < pl.col("days")).fill_null(False)
     length, event = examples.frame.select(
@@ -65,7 +73,10 @@ def _judge(examples: Examples, baseline: TenureCurve) -> dict[str, Any]:
     if not rows.event.any():
         return {}
     seen = np.quantile(days_watched(examples), 0.95) > GRID
-    days, survival = GRID[seen], examples.frame.select(SURVIVAL_COLUMNS).to_numpy().astype(np.float64)[:, seen]
+    days, survival = (
+        GRID[seen],
+        examples.frame.select(SURVIVAL_COLUMNS).to_numpy().astype(np.float64)[:, seen],
+    )
     if len(days) < 2:
         return {}
     by_tenure, risk = baseline.survival(examples.batch.features[TENURE], days), -np.trapezoid(survival, days)
@@ -88,15 +99,20 @@ def _judge(examples: Examples, baseline: TenureCurve) -> dict[str, Any]:
     }
 
 
-def _drivers(intervals: Examples, rows: Rows, inputs: Inputs) -> dict[str, Any]:
+def _drivers(intervals: Examples, rows: Rows) -> dict[str, Any]:
     """A time-dependent forest ranks the features, and a time-dependent Cox model weighs the first few."""
-    matrix, held = inputs.matrix(intervals.batch), intervals.held_out
+    held = intervals.held_out
     if min(rows.event[held].sum(), rows.event[~held].sum()) < MIN_CHURNERS / 2:
         return {}
-    customers = intervals.frame["key"].to_numpy()
-    forest = fit_forest(matrix[~held], rows[~held], customers[~held], trees=24, max_depth=8, min_leaf=50, times=16)
+    inputs = Inputs.learn(intervals.where(~held), rows[~held])
+    matrix, customers = inputs.matrix(intervals.batch), intervals.frame["key"].to_numpy()
+    forest = fit_forest(
+        matrix[~held], rows[~held], customers[~held], trees=24, max_depth=8, min_leaf=50, times=16
+    )
     columns = {name: [at] for at, name in enumerate(inputs.names) if at in forest.covariate}
-    importance = metrics.permutation_importance(forest.risk, np.ascontiguousarray(matrix[held]), rows[held], columns, 1)
+    importance = metrics.permutation_importance(
+        forest.risk, np.ascontiguousarray(matrix[held]), rows[held], columns, 1
+    )
     ranked = sorted(importance, key=lambda name: -importance[name])
     scaled, chosen = standardiser(matrix).contributions(matrix), dict[str, int]()
     for name in ranked:
@@ -124,13 +140,18 @@ def _spell_curves(intervals: Examples, rows: Rows) -> dict[str, Any]:
     features, risk = intervals.batch.features, intervals.frame["probability"].to_numpy()
     began = (intervals.frame["as_of"].to_numpy() - rows.start * DAY).astype("datetime64[us]")
     by_unit = (began.astype(f"datetime64[{unit}]").astype(str) for unit in "DMY")
-    cohort = next((labels for labels in by_unit if len(np.unique(labels)) <= _MAX_COHORTS), began.astype("datetime64[Y]").astype(str))
-    segment = np.where(features[f"{OWN}earlier_days"] > 0, "came back", "first spell")
+    cohort = next(
+        (labels for labels in by_unit if len(np.unique(labels)) <= _MAX_COHORTS),
+        began.astype("datetime64[Y]").astype(str),
+    )
+    segment = np.where(features[f"{OWN}earlier_churns"] > 0, "came back", "first spell")
     state = np.where(risk > np.median(risk), "while in the riskier half", "while in the safer half")
     days = np.linspace(0, np.quantile(rows.stop, 0.98), _POINTS)
 
     def drawn(curve: Curve, part: Rows) -> np.ndarray:
-        values = read_steps(curve.times, np.stack([curve.values, curve.lower, curve.upper]), days, curve.origin)
+        values = read_steps(
+            curve.times, np.stack([curve.values, curve.lower, curve.upper]), days, curve.origin
+        )
         return np.vstack([days, values])[:, days <= part.stop.max()]
 
     cohorts, segments, states = (split_by(rows, groups) for groups in (cohort, segment, state))
@@ -139,7 +160,9 @@ def _spell_curves(intervals: Examples, rows: Rows) -> dict[str, Any]:
         "by_segment": {name: drawn(kaplan_meier(part), part) for name, part in segments.items()},
         "cumulative_hazard": {name: drawn(nelson_aalen(part), part) for name, part in segments.items()},
         "smoothed_hazard": {"everyone": drawn(smoothed_hazard(rows), rows)},
-        "simon_makuch": {name: drawn(curve, states[name]) for name, curve in simon_makuch(rows, state).items()},
+        "simon_makuch": {
+            name: drawn(curve, states[name]) for name, curve in simon_makuch(rows, state).items()
+        },
     }
 
 

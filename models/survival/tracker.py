@@ -56,7 +56,9 @@ class SpellTracker(Tracker):
             active = frame["active"].to_numpy()
             rows, times = frame["row"].to_numpy()[active], frame["ts"].to_numpy()[active]
             rhythm = self.memory.customers["rhythm"]
-            self._follow(rows, rhythm["lapses"][rows], times, rhythm["last"][rows] + self.memory.config.horizon)
+            self._follow(
+                rows, rhythm["lapses"][rows], times, rhythm["last"][rows] + self.memory.config.horizon
+            )
 
     def _follow(self, rows: np.ndarray, numbers: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
         columns = rows.astype(np.int64), numbers.astype(np.float32), starts, ends
@@ -70,6 +72,7 @@ class SpellTracker(Tracker):
         opened = spell["start"] > NEVER
         tenure = np.where(opened, (self.memory.as_of - spell["start"]) / DAY, np.nan).astype(np.float32)
         features = {name: np.ascontiguousarray(spell[name]) for name in ("earlier_days", "days_away")}
+        features["earlier_churns"] = np.maximum(spell["number"], 0)
         for name in customers.names(_PREFIX):
             stream, column = name.removeprefix(_PREFIX).split(".", 1)
             label, is_category = f"{stream}_{column[len(CATEGORY) :]}", column.startswith(CATEGORY)
@@ -77,12 +80,18 @@ class SpellTracker(Tracker):
             if is_category:
                 features |= {f"{CATEGORICAL}{label}_first": first, f"{CATEGORICAL}{label}_earlier": earlier}
             else:
-                features |= {f"{label}_first": first, f"{label}_daily": current, f"{label}_earlier_daily": earlier}
+                features |= {
+                    f"{label}_first": first,
+                    f"{label}_daily": current,
+                    f"{label}_earlier_daily": earlier,
+                }
         return {OWN + name: column for name, column in features.items()} | {TENURE: tenure}
 
 
 @njit(cache=True)
-def _follow(state: np.ndarray, rows: np.ndarray, numbers: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
+def _follow(
+    state: np.ndarray, rows: np.ndarray, numbers: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> None:
     for at, row in enumerate(rows):
         own, start = state[row], starts[at]
         if numbers[at] != own.number and start > own.end:
@@ -106,7 +115,9 @@ def _archive(current: float, earlier: float, is_category: bool) -> float:
 
 
 @njit(cache=True)
-def _summarise(state: np.ndarray, spells: np.ndarray, rows: np.ndarray, values: np.ndarray, is_category: bool) -> None:
+def _summarise(
+    state: np.ndarray, spells: np.ndarray, rows: np.ndarray, values: np.ndarray, is_category: bool
+) -> None:
     for at, value in enumerate(values):
         own, number = state[rows[at]], spells[rows[at]].number
         if np.isnan(value) or number < 0:

@@ -21,7 +21,6 @@ def test_concordance_is_within_a_hundredth_of_scikit_survival(fixed):
         oracle.fit(covariates[~test], Surv.from_arrays(rows.event[~test], rows.stop[~test]))
         ours.append(harrell_c(rows[test], forest.risk(covariates[test])))
         theirs.append(harrell_c(rows[test], oracle.predict(covariates[test])))
-    print(np.mean(ours), np.mean(theirs))
     assert np.mean(ours) == pytest.approx(np.mean(theirs), abs=0.01)
 
 

@@ -1,8 +1,5 @@
 """The live model on simulated subscribers whose true curves are known."""
 
-import json
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -13,9 +10,9 @@ from churnwatch.models.curve import GRID
 from churnwatch.models.examples import FEATURE, Examples
 from churnwatch.models.survival.model import SurvivalModel
 from churnwatch.models.survival.rows import Rows
+from churnwatch.models.survival.summary import summarise
 from churnwatch.models.survival.tenure_curve import TenureCurve
 from churnwatch.models.survival.tracker import OWN, TENURE
-from churnwatch.report import page
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.outputs import SURVIVAL_COLUMNS
 from churnwatch.schemas.packing import pack, unpack
@@ -27,9 +24,16 @@ HAZARD = np.array([0.05, 0.3])  # at each renewal, for the content and the restl
 
 def subscribers(restless, due, tenure=50):
     given = {"restless": restless, "days_to_expiry": due, TENURE: tenure, "transactions_plan_days_last": PLAN}
-    given |= {"cancelled": 0, "daily_price": 2, f"{OWN}transactions_amount_daily": 2, f"{OWN}earlier_days": 0}
+    given |= {
+        "cancelled": 0,
+        "daily_price": 2,
+        f"{OWN}transactions_amount_daily": 2,
+        f"{OWN}earlier_churns": 0,
+    }
     size = len(restless)
-    return Batch({name: np.broadcast_to(value, size).astype(np.float32) for name, value in given.items()}, size)
+    return Batch(
+        {name: np.broadcast_to(value, size).astype(np.float32) for name, value in given.items()}, size
+    )
 
 
 def true_survival(restless, due, days):
@@ -62,9 +66,11 @@ def model(request):
 
 
 def test_curves_step_on_each_customers_own_dates_and_go_on_past_the_data(model):
-    restless, due, days = np.array([0, 1, 0, 1]), np.array([3, 3, 17, 17]), np.arange(361.0)
-    curves = model.curves(subscribers(restless, due), HAZARD[restless], days)
-    assert_allclose(curves, true_survival(restless, due, days), atol=0.08)
+    restless, due, days = np.repeat([0, 1], 100), np.arange(200) % PLAN + 1, np.arange(361.0)
+    curves = model.curves(subscribers(restless, due, np.arange(200) * 37 % 100), HAZARD[restless], days)
+    errors = curves - true_survival(restless, due, days)
+    assert_allclose(errors.reshape(2, 100, -1).mean(axis=1), 0, atol=0.05)
+    assert np.abs(errors).mean() < 0.05
     for curve, first in zip(curves, due, strict=True):
         assert (np.flatnonzero(np.diff(curve) < 0) + 1).tolist() == list(range(first, 361, PLAN))
 
@@ -95,6 +101,17 @@ def test_the_estimator_that_validates_best_is_the_one_that_runs():
     assert set(model.validation) == {"logistic", "cox", "forest", "cox+forest"}
     assert model.estimator == min(model.validation, key=model.validation.get)
     assert SurvivalModel.fit(simulate("logistic"), None).curves(examples.batch, examples.probability) is None
+
+
+def test_the_summary_names_the_driver_and_judges_true_curves_well():
+    summary = summarise(simulate("best"))
+    published, drivers = summary["published"], summary["drivers"]
+    assert published["integrated_brier"] < 0.85 * published["integrated_brier_by_tenure"]
+    assert_allclose(published["predicted"], published["observed"], atol=0.03)
+    assert max(drivers["wald_importance"], key=drivers["wald_importance"].get) == "restless"
+    assert next(iter(drivers["permutation_importance"])) == "restless"
+    ratio, low, high = drivers["hazard_ratios"]["restless"]
+    assert 2 < low < ratio < high < 3
 
 
 def test_a_tenure_curve_is_conditional_and_has_a_tail():

@@ -28,7 +28,9 @@ def test_the_stream_agrees_with_the_whole_history(churn):
     records = [row | {name: iso(row[name]) for name in ("ts", "expires_at")} for row in events.to_dicts()]
     engine = Engine(models="survival", churn=churn, horizon="4d").add("transactions", records)
     engine.run_to(DAYS // 2).restart().run_to(DAYS)
-    spells = (inactivity_spells if churn == "inactivity" else subscription_spells)(events, moment(DAYS), 4 * DAY)
+    spells = (inactivity_spells if churn == "inactivity" else subscription_spells)(
+        events, moment(DAYS), 4 * DAY
+    )
     latest = from_earlier_spells(at_start(spells, events), events).unique("customer", keep="last")
     assert (latest["earlier_churns"] > 1).any()
     for spell in latest.to_dicts():
@@ -36,7 +38,7 @@ def test_the_stream_agrees_with_the_whole_history(churn):
         features = {name: np.nan_to_num(value) for name, value in features.items()}
         expected = {
             TENURE: (moment(DAYS) - spell["start"]) / DAY,
-            "lapses": spell["earlier_churns"],
+            f"{OWN}earlier_churns": spell["earlier_churns"],
             f"{OWN}earlier_days": spell["earlier_days"],
             f"{OWN}days_away": spell["days_away"],
             f"{OWN}transactions_amount_first": spell["first_amount"],
