@@ -46,6 +46,16 @@ class History:
         known = until - self.lag
         return spells.filter(col("start") < known).with_columns(col("end").clip(upper_bound=known))
 
+    def paid_up(self, estimates: pl.DataFrame) -> np.ndarray:
+        """Whether each estimate's customer had a subscription that had not yet expired."""
+        paid_up = np.zeros(estimates.height, bool)
+        for cutoff in estimates["as_of"].unique():
+            covered = subscription_spells(self.events, cutoff, self.horizon).filter(end=cutoff)["customer"]
+            paid_up |= (
+                (estimates["as_of"] == cutoff) & estimates["customer"].is_in(covered.implode())
+            ).to_numpy()
+        return paid_up
+
     def outcomes(self, estimates: pl.DataFrame, until: int) -> pl.DataFrame:
         spells = self.spells(until).sort("start")
         return estimates.sort("as_of").join_asof(
@@ -70,6 +80,14 @@ def judge(history: History, estimates: pl.DataFrame, until: int) -> None:
         baseline[as_of == cutoff] = curve.survival(tenure[as_of == cutoff], days)
     ours, theirs = (metrics.integrated_brier(rows, curves, days) for curves in (published, baseline))
     print(f"{len(rows):,} estimates. IBS {ours:.4f}, by tenure {theirs:.4f}: {1 - ours / theirs:.1%} lower")
+    if history.paying:  # a lapsed subscriber is easy to call, and the baseline cannot see the lapse
+        paid_up = history.paid_up(table)
+        ours, theirs = (
+            metrics.integrated_brier(rows[paid_up], c[paid_up], days) for c in (published, baseline)
+        )
+        print(
+            f"{paid_up.sum():,} not overdue. IBS {ours:.4f}, by tenure {theirs:.4f}: {1 - ours / theirs:.1%} lower"
+        )
     by_day = {
         "days": days,
         "Brier": metrics.brier(rows, published, days),

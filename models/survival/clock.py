@@ -31,7 +31,7 @@ class Clock:
 
     @classmethod
     def of(cls, batch: Batch, config: Config) -> Self:
-        due = earliest_churn(batch, config)
+        due = np.nan_to_num(earliest_churn(batch, config))
         horizon_days = config.horizon_days
         if (
             config.churn == "inactivity"

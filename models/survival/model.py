@@ -79,10 +79,8 @@ class SurvivalModel(Model):
         All start from today's baseline probability, as they would live, and not from those of older models.
         """
         train, held = examples.where(~examples.held_out), examples.where(examples.held_out)
-        rows, probability = (
-            Rows.of(held.frame["days"], held.frame["churned"]),
-            held.frame["baseline"].to_numpy(),
-        )
+        rows = Rows.of(held.frame["days"], held.frame["churned"])
+        probability = held.frame["baseline"].to_numpy()
         seen = np.quantile(days_watched(examples), 0.9) > GRID
         if self.later is None or not rows.event.any() or seen.sum() < 2:
             return {}

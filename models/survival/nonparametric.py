@@ -115,6 +115,6 @@ def _fit_spline(
         if np.abs(step).max() < 1e-6:
             break
     freedom = np.trace(covariance @ information)
-    bic = -2 * (events @ np.log(expected) - expected.sum()) + np.log(len(events)) * freedom
-    dispersion = ((events - expected) ** 2 / expected).sum() / max(len(events) - freedom, 1)
-    return bic, coefficients, covariance * max(dispersion, 1)
+    deviance = 2 * (events @ np.log(np.maximum(events, 1) / expected) - (events - expected).sum())
+    dispersion = deviance / max(len(events) - freedom, 1)
+    return deviance + np.log(len(events)) * freedom, coefficients, covariance * max(dispersion, 1)

@@ -18,7 +18,7 @@ def expectations(batch: Batch, survival: np.ndarray, config: Config) -> dict[str
     if spent is None:
         return {"expected_days_left": days}
     if config.churn == "subscription":
-        rate = batch.features["daily_price"]
+        rate = batch.features["transactions_amount_last"] / clock.cycle
     else:  # a first purchase is spread over a horizon, not taken for a daily habit
         rate = spent * np.minimum((batch.features[TENURE] + 1) / config.horizon_days, 1)
     return {"expected_days_left": days, "expected_revenue_left": earning * rate}

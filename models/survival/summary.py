@@ -123,6 +123,8 @@ def _drivers(intervals: Examples, rows: Rows) -> dict[str, Any]:
             chosen[name] = at
         if len(chosen) == _DRIVERS:
             break
+    if not chosen:
+        return {}
     cox = fit_cox(scaled[:, list(chosen.values())], rows, penalty=1)
     return {
         "permutation_importance": {_label(name): importance[name] for name in ranked[:_DRIVERS]},
@@ -168,15 +170,21 @@ def _spell_curves(intervals: Examples, rows: Rows) -> dict[str, Any]:
 
 def _one_customer(examples: Examples) -> dict[str, Any]:
     """The published curves of the most often sampled spell that ended in churn."""
-    ended = examples.frame.filter("churned", pl.col("days") > 0).select(
-        "key", "as_of", *SURVIVAL_COLUMNS, end=(pl.col("as_of") / DAY + pl.col("days")).round(4)
-    )
+    ended = examples.frame.with_columns(
+        due=earliest_churn(examples.batch, examples.config),
+        end=(pl.col("as_of") / DAY + pl.col("days")).round(4),
+    ).filter("churned", pl.col("days") > 0)
     if not ended.height:
         return {}
     key, end, _ = ended.group_by("key", "end").len().sort("len", "key", "end").row(-1)
     spell = ended.filter(pl.col("key") == pl.lit(key, pl.UInt64), end=end)
+    spell = spell.select("as_of", "due", "probability", *SURVIVAL_COLUMNS)
     first, curves = spell["as_of"][0], {}
     for at in np.unique(np.linspace(0, spell.height - 1, _UPDATES).astype(int)).tolist():
-        _, as_of, *survival, _ = spell.row(at)
-        curves[iso(as_of)] = [(as_of - first) / DAY + np.append(0, GRID), [1, *survival]]
+        as_of, due, probability, *survival = spell.row(at)
+        days, survival = [0, *GRID], [1, *survival]
+        if due <= GRID[-1]:  # the estimate also tells the step on the day that it is due
+            step = int(np.searchsorted(GRID, due)) + 1
+            days[step:step], survival[step:step] = [due, due], [survival[step - 1], 1 - probability]
+        curves[iso(as_of)] = [np.add(days, (as_of - first) / DAY), survival]
     return {"churned_on_day": end - first / DAY, "curves": curves}
