@@ -78,16 +78,12 @@ def judge(history: History, estimates: pl.DataFrame, until: int) -> None:
     for cutoff in np.unique(as_of):
         curve = TenureCurve.fit(spell_rows(history.spells(cutoff)))
         baseline[as_of == cutoff] = curve.survival(tenure[as_of == cutoff], days)
-    ours, theirs = (metrics.integrated_brier(rows, curves, days) for curves in (published, baseline))
-    print(f"{len(rows):,} estimates. IBS {ours:.4f}, by tenure {theirs:.4f}: {1 - ours / theirs:.1%} lower")
+    groups = {"estimates": np.ones(len(rows), bool)}
     if history.paying:  # a lapsed subscriber is easy to call, and the baseline cannot see the lapse
-        paid_up = history.paid_up(table)
-        ours, theirs = (
-            metrics.integrated_brier(rows[paid_up], c[paid_up], days) for c in (published, baseline)
-        )
-        print(
-            f"{paid_up.sum():,} not overdue. IBS {ours:.4f}, by tenure {theirs:.4f}: {1 - ours / theirs:.1%} lower"
-        )
+        groups["not overdue"] = history.paid_up(table)
+    for name, among in groups.items():
+        ours, theirs = (metrics.integrated_brier(rows[among], c[among], days) for c in (published, baseline))
+        print(f"{among.sum():,} {name}: IBS {ours:.4f} against {theirs:.4f}, {1 - ours / theirs:.1%} lower")
     by_day = {
         "days": days,
         "Brier": metrics.brier(rows, published, days),

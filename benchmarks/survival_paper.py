@@ -1,6 +1,6 @@
 """The paper's comparison of survival models, on KKBox's transactions and profiles.
 
-python benchmarks/survival_paper.py KKBOX_FOLDER
+python -m benchmarks.survival_paper KKBOX_FOLDER
 """
 
 import argparse
@@ -81,7 +81,7 @@ def compare(transactions: pl.DataFrame, spells: pl.DataFrame, seed: int) -> Iter
                 "Uno's C": metrics.uno_c(spell_rows(test), risk, DAYS[-1], outcomes),
                 "IBS": metrics.integrated_brier(outcomes, survival, DAYS),
                 "IBS from day 0": None
-                if "end" in covariates
+                if covariates.endswith("end")
                 else metrics.integrated_brier(outcomes, from_day_0, DAYS),
             }
 

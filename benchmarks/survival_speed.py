@@ -1,6 +1,6 @@
 """Cox and the forest beside lifelines and scikit-survival, on simulated rows, in CPU seconds.
 
-OMP_NUM_THREADS=1 python benchmarks/survival_speed.py {cox,forest,memory,live}
+OMP_NUM_THREADS=1 python -m benchmarks.survival_speed {cox,forest,memory,live}
 """
 
 import argparse
