@@ -53,6 +53,7 @@ def lines(series: Series, x: str, y: str, diagonal: bool = False, steps: bool = 
 def bars(values: Mapping[str, float], x: str) -> Markup:
     def draw(axes: Any) -> None:
         axes.barh(range(len(values)), [value or 0 for value in values.values()], color=_COLOURS[0])
+        axes.locator_params("x", nbins=4)
         axes.set_yticks(range(len(values)), [name[-30:] for name in values], fontsize=8)
         axes.set(xlabel=x)
         axes.invert_yaxis()
