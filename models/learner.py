@@ -102,7 +102,7 @@ class Learner:
             runs = self.level in kind.levels and streams.issuperset(kind.needs) and not self._rests(kind)
             if runs and (model := kind.fit(examples, self.panel.models.get(kind.name))):
                 models[kind.name] = model
-        base_rate = float(examples.labelled.label[-4 * _RECENT :].mean())
+        base_rate = float(examples.labelled.label.mean())
         self.panel = replace(self.panel, models=models, base_rate=base_rate)
         self.record.unlearned, self.fusion.errors = 0, []
         return examples

@@ -22,7 +22,7 @@ class Record(msgspec.Struct, tag_field="type"):
     model_version: str
 
 
-class Estimate(Record, tag="estimate"):
+class Estimate(Record, tag="estimate", kw_only=True):
     """One customer's risk. Each model that ran adds a field `score_<model>`."""
 
     customer: str
@@ -33,6 +33,8 @@ class Estimate(Record, tag="estimate"):
     median_days_left: float | None
     basis: Literal["prior", "model"]
     source_down: Annotated[bool, msgspec.Meta(description="A source was down, so risk may be overstated")]
+    expected_days_left: float | None = None
+    expected_revenue_left: float | None = None
 
 
 class EdgeEstimate(Record, tag="edge_estimate"):

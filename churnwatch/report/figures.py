@@ -89,7 +89,10 @@ def _level(learner: Learner, examples: Examples, start: int) -> dict[str, Any]:
         "weights": learner.panel.blend.weights,
         "models": {name: model.describe(examples) for name, model in learner.panel.models.items()},
     }
-    judged = examples.labelled.where(pl.col("modelled") & (pl.col("as_of") >= start))
+    # Of the latest subscribers only the overdue have an outcome yet, and they are no fair sample.
+    config = examples.config
+    end = examples.as_of - (2 * config.horizon if config.churn == "subscription" else 0)
+    judged = examples.labelled.where(pl.col("modelled") & pl.col("as_of").is_between(start, end))
     if not judged.has_both_classes(1):
         return figures
     label, probability = judged.label, judged.frame["probability"].to_numpy()

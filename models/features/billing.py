@@ -17,7 +17,7 @@ BILLING = np.dtype(
         ("payments", "f4"),
         ("spell_payments", "f4"),
         ("cancellations", "f4"),
-        ("lapses", "f4"),
+        ("spells_lapsed", "f4"),
         ("late_last", "f4"),  # days from an expiry to the next payment
         ("late_total", "f4"),
         ("late_max", "f4"),
@@ -25,7 +25,15 @@ BILLING = np.dtype(
         ("daily_price", "f4"),
     ]
 )
-_COPIED = ("cancelled", "payments", "spell_payments", "cancellations", "lapses", "late_last", "late_max")
+_COPIED = (
+    "cancelled",
+    "payments",
+    "spell_payments",
+    "cancellations",
+    "spells_lapsed",
+    "late_last",
+    "late_max",
+)
 _MAX_PLAN_DAYS = 36_500
 
 
@@ -118,11 +126,13 @@ def _settle(
                 own.late_total += own.late_last
                 own.late_max = max(own.late_max, own.late_last) if own.payments > 1 else own.late_last
             if ts > own.expiry + horizon:
-                own.lapses += own.expiry != NEVER
+                own.spells_lapsed += own.expiry != NEVER
                 own.spell_start, own.spell_payments = ts, 0
             own.payments += 1
             own.spell_payments += 1
             own.discount = prices[at] - amounts[at]
-            own.daily_price = amounts[at] / max((expiry - max(ts, min(own.expiry, expiry))) / DAY, 1.0)
+            cover = plans[at] if plans[at] > 0 else (expiry - max(ts, own.expiry)) / DAY
+            if cover >= 1:
+                own.daily_price = amounts[at] / cover
         own.expiry, own.changed_at, own.cancelled = expiry, ts, cancels[at]
     return expiries

@@ -49,7 +49,9 @@ class SpellTracker(Tracker):
     def _follow_billing(self, rows: np.ndarray) -> None:
         billing = self.memory.customers["billing"].take(rows)
         known = billing["expiry"] > NEVER
-        self._follow(rows[known], *(billing[name][known] for name in ("lapses", "spell_start", "expiry")))
+        self._follow(
+            rows[known], *(billing[name][known] for name in ("spells_lapsed", "spell_start", "expiry"))
+        )
 
     def _follow_activity(self, frames: Events) -> None:
         for frame in frames.values():

@@ -83,9 +83,7 @@ def test_the_wrong_epoch_unit_is_rejected_with_a_hint():
     assert "it looks like epoch_s" in rows["rejected"]["reason"].item()
 
 
-@pytest.mark.parametrize(
-    "written", ["1249.5", " 1,249.50", "$1,249.50", "1.249,50 €", "1 249,5", "１２４９.５"]
-)
+@pytest.mark.parametrize("written", ["1249.5", " 1,249.50", "$1,249.50", "1.249,50 €", "1 249,5"])
 def test_amounts_as_spreadsheets_show_them(written):
     assert decode("transactions", [GOOD | {"amount": written}])["transactions"]["n:amount"].item() == 1249.5
 

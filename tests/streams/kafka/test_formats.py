@@ -63,7 +63,7 @@ def test_avro_output_holds_what_the_json_does(registry, kind):
     line = as_json_lines(kind, engine.published[kind][0].with_columns(score_activity=0.5), engine.config)
     (value,) = avro.AvroWriter(engine.config).encode(kind, "app_logs", [line])
     record = AvroDeserializer(registry)(value, CONTEXT)
-    assert record.pop("extra") | record == json.loads(line)
+    assert (record.pop("extra") | record).items() >= json.loads(line).items()
 
 
 SEGMENT = {
