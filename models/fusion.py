@@ -14,6 +14,7 @@ _MEMORY = 40_000  # examples; older ones count e times less
 _INDEPENDENT_SHARE = 0.15  # the same customer is sampled again and again, with the same outcome
 _PRIOR_SPREAD = {"slope": 0.03, "level": 0.035}  # labels lag, and refits recalibrate too
 _MODEL_PRIOR_SPREAD = 0.4
+_IGNORED_CORRECTION = np.array([0.1, 0.1])  # of slope and level
 _DRIFT_BATCH = 500
 
 
@@ -108,9 +109,11 @@ class Fusion:
 
     def blend(self) -> Blend:
         others = dict(zip(self.names[2:], self.weights[2:].tolist(), strict=True))
-        return Blend(
-            {BASELINE: float(self.weights[0]) - sum(others.values())} | others, float(self.weights[1])
-        )
+        # Small corrections chase noise in labels that lag. They are needed only to fit other models in.
+        slack = _IGNORED_CORRECTION * max(1 - sum(others.values()), 0)
+        correction = self.weights[:2] - (1, 0)
+        slope, level = (correction - np.clip(correction, -slack, slack)).tolist()
+        return Blend({BASELINE: 1 + slope - sum(others.values())} | others, level)
 
     def save(self) -> Saved:
         return vars(self)
