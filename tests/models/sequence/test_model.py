@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from churnwatch.cli.operate import _explanation_lines
 from churnwatch.models.keys import text_key, text_keys
 from churnwatch.models.metrics import auc
 from churnwatch.models.sequence.evidence import STEPS, read_histories
@@ -132,6 +133,7 @@ def test_an_explanation_adds_up_to_the_published_score(engine):
     assert explained["log_odds_at_average"] + sum(explained["by_variable"].values()) == pytest.approx(
         added, abs=1e-2
     )
+    assert "App logs by day, in log-odds" in _explanation_lines(answer | {"customer": "c"})
     assert list(explained["by_days_ago"]) == list("12345")
     weight = sum(day["weight up or down"] for day in explained["by_days_ago"].values())
     assert weight == pytest.approx(explained["by_variable"]["weight up or down"], abs=1e-4)
