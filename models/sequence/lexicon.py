@@ -1,0 +1,100 @@
+"""Spellings of common words, so that topics can be shown although shards keep no text."""
+
+import numba
+import numpy as np
+import polars as pl
+
+from churnwatch.models.keys import NO_KEY, mix
+from churnwatch.models.sequence.sequences import Sequences, offsets_of, ranges
+from churnwatch.models.sequence.words import STARTS_MESSAGE
+from churnwatch.schemas.packing import Saved
+
+MAX_SPELLINGS = 20_000
+_SLOTS = 2**15
+_SAMPLE = 1024
+_SPELLED_PER_EXAMPLE = 12
+
+
+class Lexicon:
+    """Spells a word only once three different customers have used it, so a private word is never kept.
+
+    Shards pool a bounded sample of each window's unspelled words, so all of them hold the same lexicon.
+    """
+
+    def __init__(self) -> None:
+        # Per slot: a hash that is not yet common, and its first two users. Allocated by the first message.
+        self.candidates = np.zeros((0, 3), np.uint64)
+        self.hashes = np.zeros(0, np.uint32)  # of the common words, sorted
+        self.spans = np.zeros((0, 2), np.int64)  # the start and size of each in `text`
+        self.text = np.zeros(0, np.uint8)  # UTF-8, with a space after each word
+
+    def propose(self, tokens: pl.DataFrame, users: np.ndarray, salt: int) -> pl.DataFrame:
+        """This shard's part of the sample, from the output of `tokenise` and each writer's key."""
+        hashes = tokens["hash"].to_numpy()
+        unspelled = np.flatnonzero(positions_in(self.hashes, hashes) < 0)
+        draws, firsts = np.unique(mix(mix(users[unspelled], hashes[unspelled]), salt), return_index=True)
+        chosen = unspelled[firsts[:_SAMPLE]]
+        words = tokens["word"].gather(chosen)
+        return pl.DataFrame(
+            {"hash": hashes[chosen], "word": words, "user": users[chosen], "draw": draws[:_SAMPLE]}
+        )
+
+    def observe(self, proposals: pl.DataFrame) -> None:
+        """Take the proposals of every shard."""
+        if not len(self.candidates):
+            self.candidates = np.zeros((_SLOTS, 3), np.uint64)
+        sample = np.argsort(proposals["draw"].to_numpy())[:_SAMPLE]
+        hashes, users = (proposals[name].to_numpy()[sample] for name in ("hash", "user"))
+        common = _third_uses(self.candidates, hashes, users)
+        new, firsts = (
+            part[: MAX_SPELLINGS - len(self.hashes)] for part in np.unique(hashes[common], return_index=True)
+        )
+        if len(new):
+            words = [f"{word} ".encode() for word in proposals["word"].gather(sample[common][firsts])]
+            sizes, at = np.array(list(map(len, words))), np.searchsorted(self.hashes, new)
+            self.spans = np.insert(
+                self.spans, at, np.c_[len(self.text) + offsets_of(sizes)[:-1], sizes], axis=0
+            )
+            self.hashes = np.insert(self.hashes, at, new)
+            self.text = np.append(self.text, np.frombuffer(b"".join(words), np.uint8))
+
+    def spell_latest(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """The common words among each customer's last few, enough to name topics: text and offsets."""
+        bounds = sequences.word_offsets[sequences.offsets]
+        counts = np.minimum(np.diff(bounds), _SPELLED_PER_EXAMPLE)
+        found = positions_in(
+            self.hashes, sequences.words[ranges(bounds[1:] - counts, counts)] & ~STARTS_MESSAGE
+        )
+        starts, sizes = self.spans[found[found >= 0]].T
+        return self.text[ranges(starts, sizes)], offsets_of(sizes)[offsets_of(found >= 0)[offsets_of(counts)]]
+
+    def forget(self, users: np.ndarray) -> None:
+        self.candidates[np.isin(self.candidates[:, 1:], users).any(axis=1)] = 0
+
+    def save(self) -> Saved:
+        return vars(self)
+
+    def load(self, saved: Saved) -> None:
+        vars(self).update(saved)
+
+
+def positions_in(vocabulary: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """The position of each hash in a sorted vocabulary, or -1."""
+    if not len(vocabulary):
+        return np.full(len(hashes), -1)
+    positions = np.minimum(np.searchsorted(vocabulary, hashes), len(vocabulary) - 1)
+    return np.where(vocabulary[positions] == hashes, positions, -1)
+
+
+@numba.njit(cache=True)
+def _third_uses(candidates: np.ndarray, hashes: np.ndarray, users: np.ndarray) -> np.ndarray:
+    third = np.zeros(len(hashes), np.bool_)
+    for token in range(len(hashes)):
+        slot, user = candidates[(hashes[token] >> 1) % _SLOTS], users[token]
+        if slot[0] != hashes[token]:
+            slot[0], slot[1], slot[2] = hashes[token], user, NO_KEY
+        elif user != slot[1] and slot[2] == NO_KEY:
+            slot[2] = user
+        else:
+            third[token] = user != slot[1] and user != slot[2]
+    return third
