@@ -1,0 +1,169 @@
+"""Minimises equation 1 with torch."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from churnwatch.models.edge import losses
+from churnwatch.models.edge.history import History, sample_contexts, temporal_pairs
+from churnwatch.models.edge.network import Network
+from churnwatch.models.edge.scaling import Scaling
+from churnwatch.models.edge.settings import EdgeSettings
+
+VALIDATION_ONE_IN = 10
+FEWEST_BATCHES = 32  # a small sample gets smaller batches, or an epoch would be too few steps to learn from
+
+
+def train(
+    history: History,
+    names: list[str],
+    settings: EdgeSettings,
+    longest_gap: float,
+    previous: Network | None = None,
+) -> Network:
+    """Trains from `previous` if it has the same layers, else from scratch.
+
+    The last epoch is run once for each dynamics weight, and held-out customers choose among the results.
+    The weight that wins is used for the earlier epochs of the next training.
+    """
+    if np.isnan(history.label).all():
+        raise ValueError("the edge model needs at least one example whose label is known")
+    torch.set_num_threads(1)
+    if previous is not None and previous.has_layers_of(settings):
+        start = previous.rescaled(Scaling.fit(names, history.features, previous.scaling))
+        epochs = range(settings.epochs, settings.epochs + settings.warm_epochs)
+    else:
+        start = Network.untrained(Scaling.fit(names, history.features), settings)
+        epochs = range(settings.epochs)
+    weights = settings.dynamics_weights
+    incumbent = start.dynamics_weight if start.dynamics_weight in weights else weights[0]
+
+    held = history.customer % VALIDATION_ONE_IN == 0
+    known = ~np.isnan(history.label)
+    if len(weights) == 1 or not (known & held).any() or not (known & ~held).any():
+        held, weights = np.zeros_like(held), (incumbent,)
+    objective = Objective(history[~held], start.scaling, settings, longest_gap)
+    learner = Learner(start, objective)
+    for epoch in epochs[:-1]:
+        learner.run_epoch(objective, epoch, incumbent)
+    candidates = []
+    for weight in weights:
+        branch = deepcopy(learner)
+        branch.run_epoch(objective, epochs[-1], weight)
+        candidates.append(replace(branch.network(), dynamics_weight=weight))
+    validation = history[held & known]
+    return min(
+        candidates, key=lambda net: np.square(net.predict(validation.features) - validation.label).sum()
+    )
+
+
+def learning_rate(initial: float, epoch: int) -> float:
+    return initial / (1 + epoch / 2)
+
+
+class Objective:
+    """The examples as tensors, and the terms of equation 1 on a batch of them."""
+
+    def __init__(
+        self, history: History, scaling: Scaling, settings: EdgeSettings, longest_gap: float
+    ) -> None:
+        self.settings = settings
+        self.device = "cuda" if settings.device == "auto" and torch.cuda.is_available() else "cpu"
+        self.inputs = self.tensor(scaling.apply(history.features))
+        self.label = self.tensor(history.label.astype(np.float32))
+        self.before, self.floor = map(self.tensor, temporal_pairs(history, longest_gap))
+        self.contexts = self.tensor(
+            sample_contexts(history, settings, np.random.default_rng(settings.seed))
+            if settings.context_weight
+            else np.zeros((len(history), 1), np.int64)
+        )
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def terms(self, learner: "Learner", rows: Tensor, dynamics_weight: float) -> tuple[Tensor, Tensor]:
+        """The weighted losses of the supervised component, and those of the unsupervised one."""
+        settings, label = self.settings, self.label[rows]
+        embedding = learner.embed(self.inputs[rows])
+        risk = learner.risk(embedding)
+        supervised = losses.supervised_loss(risk, label)
+        supervised += settings.penalty_weight * losses.penalty(learner.parameters)
+        unsupervised = risk.new_zeros(())
+        if settings.context_weight:
+            vectors = learner.context_vectors(self.contexts[rows])
+            unsupervised += settings.context_weight * losses.context_loss(
+                embedding, vectors, ~label.isnan(), settings.negatives
+            )
+        if settings.smoothness_weight:
+            before = self.before[rows]
+            earlier = learner.embed(self.inputs[before])
+            unsupervised += settings.smoothness_weight * losses.smoothness_loss(
+                embedding, earlier, before >= 0
+            )
+        if dynamics_weight:
+            floor = self.floor[rows]
+            earlier = learner.risk(learner.embed(self.inputs[floor]))
+            supervised += dynamics_weight * losses.dynamics_loss(risk, earlier, floor >= 0)
+        return supervised, unsupervised
+
+
+class Learner:
+    """The paper's three parts, with their optimisers: `embed` is I, `context_vectors` II and `risk` III."""
+
+    def __init__(self, start: Network, objective: Objective) -> None:
+        self.start = start
+        self.weights, self.biases = (
+            [objective.tensor(array.copy()).requires_grad_() for array in arrays]
+            for arrays in (start.weights, start.biases)
+        )
+        self.parameters = self.weights + self.biases
+        shape = int(objective.contexts.max()) + 1, len(start.biases[start.embedding_depth - 1])
+        self.context_table = torch.zeros(shape, device=objective.device, requires_grad=True)
+        self.dense = torch.optim.Adam(self.parameters, fused=True)
+        # A step touches only the contexts of its batch, so its cost does not grow with the graph.
+        self.sparse = torch.optim.SparseAdam([self.context_table])
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self._hidden(inputs, slice(self.start.embedding_depth))
+
+    def context_vectors(self, contexts: Tensor) -> Tensor:
+        return torch.nn.functional.embedding(contexts, self.context_table, sparse=True)
+
+    def risk(self, embedding: Tensor) -> Tensor:
+        hidden = self._hidden(embedding, slice(self.start.embedding_depth, -1))
+        return torch.addmm(self.biases[-1], hidden, self.weights[-1])[:, 0].sigmoid()
+
+    def _hidden(self, values: Tensor, layers: slice) -> Tensor:
+        for weight, bias in zip(self.weights[layers], self.biases[layers], strict=True):
+            values = torch.addmm(bias, values, weight).relu()
+        return values
+
+    def run_epoch(self, objective: Objective, epoch: int, dynamics_weight: float) -> None:
+        settings, count = objective.settings, len(objective.label)
+        self.dense.param_groups[0]["lr"] = learning_rate(settings.learning_rate, epoch)
+        self.sparse.param_groups[0]["lr"] = learning_rate(settings.context_learning_rate, epoch)
+        order = objective.tensor(np.random.default_rng([settings.seed, epoch]).permutation(count))
+        batches = max(-(-count // settings.batch_size), min(FEWEST_BATCHES, count))
+        for rows in order.tensor_split(batches):
+            supervised, unsupervised = objective.terms(self, rows, dynamics_weight)
+            if settings.schedule == "alternate" and unsupervised.requires_grad:
+                self._descend(unsupervised)
+                self._descend(objective.terms(self, rows, dynamics_weight)[0])
+            else:
+                self._descend(supervised + unsupervised)
+
+    def _descend(self, loss: Tensor) -> None:
+        loss.backward()
+        for optimiser in (self.dense, self.sparse):
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def network(self) -> Network:
+        weights, biases = (
+            [tensor.detach().cpu().numpy().copy() for tensor in tensors]
+            for tensors in (self.weights, self.biases)
+        )
+        return replace(self.start, weights=weights, biases=biases)
