@@ -98,6 +98,9 @@ class Tracker:
         """Further columns, of any type, for the rows that were sampled as training examples."""
         return {}
 
+    def foresee(self, level: Level, rows: np.ndarray, batch: "Batch", likely: np.ndarray) -> None:
+        """See the rows' features. Those at positions `likely` are due to be sampled at the next close."""
+
     def scored(self, level: Level, rows: np.ndarray, probability: np.ndarray) -> None:
         """Learn this close's published probabilities: for edges before customers are described."""
 

@@ -3,3 +3,7 @@
 After "A Semi-Supervised and Inductive Embedding Model for Churn Prediction of Large-Scale Mobile Games".
 Equation numbers in this package are that paper's.
 """
+
+from churnwatch.models.edge.model import EdgeModel
+
+MODEL = EdgeModel

@@ -5,20 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from churnwatch.models.edge.settings import EdgeSettings
 from churnwatch.models.edge.similar import find_similar, unit_rows
 from churnwatch.models.edge.walk import build_graph, walk
+from churnwatch.schemas.settings.edge import EdgeSettings
+
+SIMILAR_NODES = 5
 
 
 @dataclass(frozen=True)
 class History:
-    """A row per edge and window. `label` is 1 for churn, 0 for none and NaN while censored."""
+    """A row per sampled edge and window, in time order. `label` is 1 for churn and NaN while censored."""
 
     customer: np.ndarray
     item: np.ndarray
-    as_of: np.ndarray
+    period: np.ndarray  # the rows of one period make one graph
     label: np.ndarray
+    held_out: np.ndarray
     features: np.ndarray
+    paired: np.ndarray  # whether `earlier_features`, those of the window before, are known
+    earlier_features: np.ndarray
     customer_vectors: np.ndarray
     item_vectors: np.ndarray
 
@@ -29,55 +34,36 @@ class History:
         return History(**{name: column[rows] for name, column in vars(self).items()})
 
 
-def temporal_pairs(history: History, longest_gap: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the two earlier rows of its edge that equation 11 compares it with; -1 for none.
-
-    The first is the row before it. The second is the row whose risk it should not fall below: the row
-    before it too, or, if it is censored, the edge's last row with a known label. Rows further apart than
-    `longest_gap` are not consecutive.
-    """
-    order = np.lexsort((history.as_of, history.item, history.customer))
-    customer, item, at = history.customer[order], history.item[order], np.arange(len(order))
-    follows = np.zeros(len(order), bool)
-    follows[1:] = (
-        (customer[1:] == customer[:-1])
-        & (item[1:] == item[:-1])
-        & (np.diff(history.as_of[order]) <= longest_gap)
-    )
-    known = ~np.isnan(history.label[order])
-    run_start = np.maximum.accumulate(np.where(follows, 0, at))
-    floor_at = np.where(known, at - 1, np.maximum.accumulate(np.where(known, at, -1)))
-
-    before, floor = np.empty_like(order), np.empty_like(order)
-    before[order] = np.where(follows, order[at - 1], -1)
-    floor[order] = np.where(floor_at >= run_start, order[floor_at], -1)
-    return before, floor
+def last_known(history: History) -> np.ndarray:
+    """For each row, the latest row of its edge up to it whose label is known (t_uv), or -1."""
+    edges = pl.DataFrame({"customer": history.customer, "item": history.item})
+    known = pl.when(pl.Series(~np.isnan(history.label))).then(pl.int_range(len(history)))
+    latest = edges.with_columns(row=known).select(pl.col("row").forward_fill().over("customer", "item"))
+    return latest["row"].fill_null(-1).to_numpy()
 
 
 def sample_contexts(history: History, settings: EdgeSettings, rng: np.random.Generator) -> np.ndarray:
-    """For each row, the edges that a walk from it crosses in its own window's graph, numbered from 0.
+    """For each row, the edges that a walk from it crosses in its own period's graph, numbered from 0.
 
-    An edge has the same number in every window. It need not exist: the walk also steps to similar nodes.
+    An edge has the same number in every period. It need not exist: the walk also steps to similar nodes.
     """
-    window = _numbers(history.as_of)
+    period = _numbers(history.period)
     customer, item = _numbers(history.customer), _numbers(history.item)
-    # Nodes are numbered window by window, so that a walk stays within a small stretch of memory.
+    # Nodes are numbered period by period, so that a walk stays within a small stretch of memory.
     identity = np.stack([customer, item + customer.max() + 1], axis=1)
     identities = identity.max() + 1
-    edges = _numbers((window[:, None] * identities + identity).ravel()).reshape(-1, 2)
+    edges = _numbers((period[:, None] * identities + identity).ravel()).reshape(-1, 2)
 
     nodes = edges.max() + 1
     node_identity, groups = np.empty(nodes, np.int64), np.empty(nodes, np.int64)
     node_identity[edges] = identity
-    groups[edges] = 2 * window[:, None] + [0, 1]
-    sides = history.customer_vectors, history.item_vectors
-    vectors = np.zeros((nodes, max(side.shape[1] for side in sides)), np.float32)
-    for ends, side in zip(edges.T, sides, strict=True):
-        vectors[ends, : side.shape[1]] = side
+    groups[edges] = 2 * period[:, None] + [0, 1]
+    vectors = np.empty((nodes, history.customer_vectors.shape[1]), np.float32)
+    vectors[edges[:, 0]], vectors[edges[:, 1]] = history.customer_vectors, history.item_vectors
     units = unit_rows(vectors)
-    graph = build_graph(
-        edges, units, find_similar(units, groups, settings.similar_nodes, settings.epsilon, rng)
-    )
+    similar = find_similar(units, groups, SIMILAR_NODES, settings.epsilon, rng)
+    distinct = pl.Series(edges[:, 0] * nodes + edges[:, 1]).sort().unique(maintain_order=True).to_numpy()
+    graph = build_graph(np.stack(np.divmod(distinct, nodes), axis=1), units, similar)
 
     first_steps = np.where(rng.random((len(edges), 1)) < 0.5, edges, edges[:, ::-1])
     paths = node_identity[walk(graph, first_steps, settings.contexts, settings.p, settings.q, rng)]

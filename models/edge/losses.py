@@ -1,4 +1,4 @@
-"""The four losses of equation 1. Each sum over examples is divided by the number of examples."""
+"""The four losses of equation 1. Each is a mean over the examples, or pairs, that it is given."""
 
 from collections.abc import Iterable
 
@@ -25,14 +25,14 @@ def context_loss(embedding: Tensor, context_vectors: Tensor, known: Tensor, nega
     return (softplus(signs * scores).sum(2) * counted).sum() / len(embedding)
 
 
-def smoothness_loss(embedding: Tensor, earlier_embedding: Tensor, paired: Tensor) -> Tensor:
+def smoothness_loss(embedding: Tensor, earlier_embedding: Tensor) -> Tensor:
     """The first term of equation 11: how far embeddings moved since the window before."""
-    return (paired * torch.linalg.vector_norm(embedding - earlier_embedding, dim=1)).mean()
+    return torch.linalg.vector_norm(embedding - earlier_embedding, dim=1).sum() / max(len(embedding), 1)
 
 
-def dynamics_loss(risk: Tensor, earlier_risk: Tensor, paired: Tensor) -> Tensor:
-    """The second term of equation 11: how far risks fell. `temporal_pairs` picks the earlier windows."""
-    return (paired * (earlier_risk - risk).relu()).mean()
+def dynamics_loss(risk: Tensor, earlier_risk: Tensor) -> Tensor:
+    """The second term of equation 11: how far risks fell."""
+    return (earlier_risk - risk).relu().sum() / max(len(risk), 1)
 
 
 def penalty(parameters: Iterable[Tensor]) -> Tensor:

@@ -1,14 +1,16 @@
 """A trained network as plain arrays. Shards score with it, and so never import torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
+from churnwatch.models.edge.forward import TILE, forward
 from churnwatch.models.edge.scaling import Scaling
-from churnwatch.models.edge.settings import EdgeSettings
-
-BLOCK = 1024  # rows whose activations stay in the processor's cache
+from churnwatch.models.linear import sigmoid
+from churnwatch.schemas.packing import Saved
+from churnwatch.schemas.settings.edge import EdgeSettings
 
 
 @dataclass(frozen=True)
@@ -52,24 +54,30 @@ class Network:
     def embed(self, features: np.ndarray) -> np.ndarray:
         return np.maximum(self._run(features, self.embedding_depth), 0)
 
+    def log_odds(self, features: np.ndarray) -> np.ndarray:
+        return self._run(features, len(self.weights))[:, 0].astype(np.float64)
+
     def predict(self, features: np.ndarray) -> np.ndarray:
-        logits = self._run(features, len(self.weights))[:, 0]
-        return 0.5 + 0.5 * np.tanh(0.5 * logits.astype(np.float64))
+        return sigmoid(self.log_odds(features))
 
     def _run(self, features: np.ndarray, depth: int) -> np.ndarray:
-        """Layer `depth` before its activation."""
-        result = np.empty((len(features), len(self.biases[depth - 1])), np.float32)
-        inputs = np.zeros((BLOCK, len(self.scaling.names)), np.float32)
-        # numpy is several times faster on whole arrays than when it broadcasts along short rows.
-        biases = [np.tile(bias, (BLOCK, 1)) for bias in self.biases[:depth]]
-        zeros = [np.zeros_like(bias) for bias in biases]
-        for start in range(0, len(features), BLOCK):
-            rows = features[start : start + BLOCK]
-            values = self.scaling.apply(rows, inputs)
-            for layer in range(depth):
-                values = values @ self.weights[layer]
-                values += biases[layer]
-                if layer < depth - 1:
-                    np.maximum(values, zeros[layer], out=values)
-            result[start : start + BLOCK] = values[: len(rows)]
-        return result
+        scaling, (weights, biases, widths) = self.scaling, self._stacked
+        columns = np.ascontiguousarray(features.T, np.float32)
+        return forward(
+            columns, scaling.knee, scaling.centre, scaling.gain, weights, biases, widths[: depth + 1]
+        ).T
+
+    @cached_property
+    def _stacked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        widths = np.array([len(self.scaling.names), *map(len, self.biases)])
+        size = -(-widths.max() // TILE) * TILE
+        weights = [np.pad(weight, [(0, size - side) for side in weight.shape]) for weight in self.weights]
+        biases = [np.pad(bias, (0, size - len(bias))) for bias in self.biases]
+        return np.array(weights, np.float32), np.array(biases, np.float32), widths
+
+    def save(self) -> Saved:
+        return asdict(self)
+
+    @classmethod
+    def load(cls, saved: Saved) -> "Network":
+        return cls(**saved | {"scaling": Scaling(**saved["scaling"])})

@@ -1,12 +1,13 @@
 """Brings features of any unit and tail into the range in which a network learns."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numba import njit
 
-LIMIT = np.float32(6)
-SAMPLE = 20_000
+_LIMIT = np.float32(6)  # standard deviations
+_SAMPLE = 10_000
 
 
 @dataclass(frozen=True)
@@ -19,27 +20,28 @@ class Scaling:
     gain: np.ndarray
 
     @classmethod
-    def fit(cls, names: list[str], features: np.ndarray, previous: "Scaling | None" = None) -> "Scaling":
+    def fit(cls, names: list[str], features: np.ndarray, previous: Self | None = None) -> Self:
         """Features that `previous` scaled keep their knees, so that its network can be carried over."""
-        sample = features[:: len(features) // SAMPLE + 1]
-        knee, centre, gain = np.ones((3, len(names)), np.float32) * np.float32([[1], [0], [0]])
-        kept = {} if previous is None else {n: at for at, n in enumerate(previous.names) if previous.gain[at]}
-        for at, (name, column) in enumerate(zip(names, sample.T, strict=True)):
+        knee, (centre, gain) = np.ones(len(names), np.float32), np.zeros((2, len(names)), np.float32)
+        kept = (
+            {name: previous.knee[at] for at, name in enumerate(previous.names) if previous.gain[at]}
+            if previous
+            else {}
+        )
+        for at, column in enumerate(features[:: len(features) // _SAMPLE + 1].T):
             values = column[np.isfinite(column)].astype(np.float32)
-            if previous is not None and name in kept:
-                knee[at] = previous.knee[kept[name]]
-            elif values.any():
-                knee[at] = max(np.median(np.abs(values[values != 0])) / 2, 1e-12)
-            if len(values):
+            if values.any():
+                knee[at] = kept.get(names[at]) or max(np.median(np.abs(values[values != 0])) / 2, 1e-12)
                 compressed = _compress_column(values, 1 / knee[at]).astype(np.float64)
                 centre[at], spread = compressed.mean(), compressed.std()
                 gain[at] = 1 / spread if spread > 1e-4 else 0
         return cls(names, knee, centre, gain)
 
-    def apply(self, features: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        out = np.empty(features.shape, np.float32) if out is None else out
-        _scale(np.ascontiguousarray(features, np.float32), 1 / self.knee, self.centre, self.gain, out)
-        return out
+    def apply(self, features: np.ndarray) -> np.ndarray:
+        columns = np.ascontiguousarray(features.T, np.float32)
+        scaled = np.empty_like(columns)
+        scale_columns(columns, 0, self.knee, self.centre, self.gain, scaled)
+        return scaled.T
 
 
 @njit(cache=True, inline="always")
@@ -55,13 +57,16 @@ def _compress_column(values: np.ndarray, per_knee: np.float32) -> np.ndarray:
 
 
 @njit(cache=True)
-def _scale(
-    features: np.ndarray, per_knee: np.ndarray, centre: np.ndarray, gain: np.ndarray, out: np.ndarray
+def scale_columns(
+    columns: np.ndarray, start: int, knee: np.ndarray, centre: np.ndarray, gain: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in range(features.shape[0]):
-        for at in range(features.shape[1]):
-            value = features[row, at]
-            scaled = (_compress(value * per_knee[at]) - centre[at]) * gain[at]
-            scaled = LIMIT if scaled > LIMIT else scaled
-            scaled = -LIMIT if scaled < -LIMIT else scaled
-            out[row, at] = scaled if value == value else np.float32(0)
+    """Scales as many examples from `start` on as fit in `out`. Both arrays have a row for each feature."""
+    for at in range(len(columns)):
+        values, into = columns[at, start : start + out.shape[1]], out[at]
+        per_knee, middle, factor = np.float32(1) / knee[at], centre[at], gain[at]
+        for row in range(len(values)):
+            value = values[row]
+            scaled = (_compress(value * per_knee) - middle) * factor
+            scaled = _LIMIT if scaled > _LIMIT else scaled
+            scaled = -_LIMIT if scaled < -_LIMIT else scaled
+            into[row] = scaled if value == value else np.float32(0)

@@ -8,29 +8,24 @@ import torch
 from torch import Tensor
 
 from churnwatch.models.edge import losses
-from churnwatch.models.edge.history import History, sample_contexts, temporal_pairs
+from churnwatch.models.edge.history import History, last_known, sample_contexts
 from churnwatch.models.edge.network import Network
 from churnwatch.models.edge.scaling import Scaling
-from churnwatch.models.edge.settings import EdgeSettings
+from churnwatch.schemas.settings.edge import EdgeSettings
 
-VALIDATION_ONE_IN = 10
+NEGATIVES = 2  # for each context
+CONTEXT_STEP = 0.1  # the learning rate of one context vector on one example
 FEWEST_BATCHES = 32  # a small sample gets smaller batches, or an epoch would be too few steps to learn from
 
 
 def train(
-    history: History,
-    names: list[str],
-    settings: EdgeSettings,
-    longest_gap: float,
-    previous: Network | None = None,
+    history: History, names: list[str], settings: EdgeSettings, previous: Network | None = None
 ) -> Network:
     """Trains from `previous` if it has the same layers, else from scratch.
 
     The last epoch is run once for each dynamics weight, and held-out customers choose among the results.
     The weight that wins is used for the earlier epochs of the next training.
     """
-    if np.isnan(history.label).all():
-        raise ValueError("the edge model needs at least one example whose label is known")
     torch.set_num_threads(1)
     if previous is not None and previous.has_layers_of(settings):
         start = previous.rescaled(Scaling.fit(names, history.features, previous.scaling))
@@ -41,11 +36,10 @@ def train(
     weights = settings.dynamics_weights
     incumbent = start.dynamics_weight if start.dynamics_weight in weights else weights[0]
 
-    held = history.customer % VALIDATION_ONE_IN == 0
-    known = ~np.isnan(history.label)
+    held, known = history.held_out, ~np.isnan(history.label)
     if len(weights) == 1 or not (known & held).any() or not (known & ~held).any():
         held, weights = np.zeros_like(held), (incumbent,)
-    objective = Objective(history[~held], start.scaling, settings, longest_gap)
+    objective = Objective(history[~held], start.scaling, settings)
     learner = Learner(start, objective)
     for epoch in epochs[:-1]:
         learner.run_epoch(objective, epoch, incumbent)
@@ -67,14 +61,17 @@ def learning_rate(initial: float, epoch: int) -> float:
 class Objective:
     """The examples as tensors, and the terms of equation 1 on a batch of them."""
 
-    def __init__(
-        self, history: History, scaling: Scaling, settings: EdgeSettings, longest_gap: float
-    ) -> None:
+    def __init__(self, history: History, scaling: Scaling, settings: EdgeSettings) -> None:
         self.settings = settings
         self.device = "cuda" if settings.device == "auto" and torch.cuda.is_available() else "cpu"
-        self.inputs = self.tensor(scaling.apply(history.features))
+        features = np.concatenate([history.features, history.earlier_features[history.paired]])
+        self.inputs = self.tensor(np.ascontiguousarray(scaling.apply(features)))
         self.label = self.tensor(history.label.astype(np.float32))
-        self.before, self.floor = map(self.tensor, temporal_pairs(history, longest_gap))
+        # Rows of `inputs` that equation 11 compares each example with, or -1. A censored example's risk is
+        # held above that of its edge's last known label, and any other's above that of the window before.
+        before = np.where(history.paired, len(history) + history.paired.cumsum() - 1, -1)
+        self.before = self.tensor(before)
+        self.floor = self.tensor(np.where(np.isnan(history.label), last_known(history), before))
         self.contexts = self.tensor(
             sample_contexts(history, settings, np.random.default_rng(settings.seed))
             if settings.context_weight
@@ -87,7 +84,7 @@ class Objective:
     def terms(self, learner: "Learner", rows: Tensor, dynamics_weight: float) -> tuple[Tensor, Tensor]:
         """The weighted losses of the supervised component, and those of the unsupervised one."""
         settings, label = self.settings, self.label[rows]
-        embedding = learner.embed(self.inputs[rows])
+        embedding = learner.embed(self.inputs.index_select(0, rows))
         risk = learner.risk(embedding)
         supervised = losses.supervised_loss(risk, label)
         supervised += settings.penalty_weight * losses.penalty(learner.parameters)
@@ -95,19 +92,21 @@ class Objective:
         if settings.context_weight:
             vectors = learner.context_vectors(self.contexts[rows])
             unsupervised += settings.context_weight * losses.context_loss(
-                embedding, vectors, ~label.isnan(), settings.negatives
+                embedding, vectors, ~label.isnan(), NEGATIVES
             )
         if settings.smoothness_weight:
-            before = self.before[rows]
-            earlier = learner.embed(self.inputs[before])
+            paired, earlier = self._embed_earlier(learner, self.before[rows])
             unsupervised += settings.smoothness_weight * losses.smoothness_loss(
-                embedding, earlier, before >= 0
+                embedding.index_select(0, paired), earlier
             )
         if dynamics_weight:
-            floor = self.floor[rows]
-            earlier = learner.risk(learner.embed(self.inputs[floor]))
-            supervised += dynamics_weight * losses.dynamics_loss(risk, earlier, floor >= 0)
+            paired, earlier = self._embed_earlier(learner, self.floor[rows])
+            supervised += dynamics_weight * losses.dynamics_loss(risk[paired], learner.risk(earlier))
         return supervised, unsupervised
+
+    def _embed_earlier(self, learner: "Learner", earlier: Tensor) -> tuple[Tensor, Tensor]:
+        paired = (earlier >= 0).nonzero()[:, 0]
+        return paired, learner.embed(self.inputs.index_select(0, earlier[paired]))
 
 
 class Learner:
@@ -124,7 +123,7 @@ class Learner:
         self.context_table = torch.zeros(shape, device=objective.device, requires_grad=True)
         self.dense = torch.optim.Adam(self.parameters, fused=True)
         # A step touches only the contexts of its batch, so its cost does not grow with the graph.
-        self.sparse = torch.optim.SparseAdam([self.context_table])
+        self.sparse = torch.optim.SGD([self.context_table])
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self._hidden(inputs, slice(self.start.embedding_depth))
@@ -144,9 +143,10 @@ class Learner:
     def run_epoch(self, objective: Objective, epoch: int, dynamics_weight: float) -> None:
         settings, count = objective.settings, len(objective.label)
         self.dense.param_groups[0]["lr"] = learning_rate(settings.learning_rate, epoch)
-        self.sparse.param_groups[0]["lr"] = learning_rate(settings.context_learning_rate, epoch)
         order = objective.tensor(np.random.default_rng([settings.seed, epoch]).permutation(count))
         batches = max(-(-count // settings.batch_size), min(FEWEST_BATCHES, count))
+        per_example = count / batches / (settings.context_weight or 1)
+        self.sparse.param_groups[0]["lr"] = learning_rate(CONTEXT_STEP * per_example, epoch)
         for rows in order.tensor_split(batches):
             supervised, unsupervised = objective.terms(self, rows, dynamics_weight)
             if settings.schedule == "alternate" and unsupervised.requires_grad:

@@ -221,7 +221,11 @@ class Shard:
             scored = self.scorer.score(level, rows)
             probability[start : start + _CHUNK] = scored.probability
             yield Publish("estimate" if level == "customer" else "edge_estimate", scored.estimates)
-            drawn = uniform(subjects(memory, level).keys[rows], memory.as_of) < rate
+            keys = subjects(memory, level).keys[rows]
+            likely = np.flatnonzero(uniform(keys, self.config.calendar.window_end(memory.as_of)) < rate)
+            for tracker in self.trackers:
+                tracker.foresee(level, rows, scored.batch, likely)
+            drawn = uniform(keys, memory.as_of) < rate
             if len(sampled := np.flatnonzero(drawn & self.books[level].can_label(rows))):
                 self.books[level].open(rows[sampled])
                 if level == "customer":

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from churnwatch.models.edge.history import sample_contexts, temporal_pairs
-from churnwatch.models.edge.settings import EdgeSettings
+from churnwatch.schemas.settings.edge import EdgeSettings
 from tests.models.edge.graphs import history_of
 
 KEYS = st.tuples(st.integers(0, 1), st.integers(0, 1), st.integers(0, 7))

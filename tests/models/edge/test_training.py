@@ -7,7 +7,7 @@ import torch
 from churnwatch.models.edge.losses import context_loss
 from churnwatch.models.edge.network import Network
 from churnwatch.models.edge.scaling import Scaling
-from churnwatch.models.edge.settings import EdgeSettings
+from churnwatch.schemas.settings.edge import EdgeSettings
 from churnwatch.models.edge.training import Learner, Objective, learning_rate, train
 from tests.models.edge.graphs import NAMES, random_history
 

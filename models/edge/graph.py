@@ -1,0 +1,130 @@
+"""A shard's part of one window's attributed graph. It is worked out from the tables, and never saved."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from churnwatch.models.base import Features, Memory
+from churnwatch.models.edge import attributes
+from churnwatch.models.edge.attributes import BUCKETS, SKETCH, Holdings
+from churnwatch.models.edge.similar import unit_rows
+from churnwatch.models.features import rhythm
+from churnwatch.models.features.profiles import PROFILE
+from churnwatch.schemas.events import CATEGORY
+
+MAX_ATTRIBUTES = 8  # of each of customers, items and plays
+CONTEXT = "context."  # starts the edge columns that follow the plays' own columns
+_AUDIENCE = "audience."  # starts the item columns that hold blocks, summed over all shards
+_GRADED = ("habit", "silence")  # attributes from play history, whose buckets are steps of a scale
+_GRADES = 16
+
+
+class LiveGraph:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        customers, edges, items = memory.customers, memory.edges, memory.items
+        live = rhythm.active_rows(memory, edges)
+        owners, played = edges["customer"][live], edges["item"][live]
+        days, last = edges["rhythm"]["days_slow"][live], edges["rhythm"]["last"][live]
+        starts, order = attributes.group_by_customer(owners, customers.size)
+        self.position = np.zeros(edges.size, np.int32)
+        self.position[live[order]] = np.arange(len(live))
+        self.holdings = Holdings(starts, played[order], days[order])
+        self.customer_days = np.bincount(owners, days, customers.size).astype(np.float32)
+
+        share = days / (np.ascontiguousarray(customers["rhythm"]["days_slow"])[owners] + 1)
+        silence = (memory.as_of - last) / memory.config.horizon
+        self.buckets = {
+            name: (np.minimum(scale, 1) * _GRADES).astype(np.uint8)[order]
+            for name, scale in zip(_GRADED, (share, silence), strict=True)
+        }
+        for side, table, prefix, rows in (
+            ("customer", customers, PROFILE, owners[order]),
+            ("item", items, PROFILE, self.holdings.items),
+            ("play", edges, CONTEXT, live[order]),
+        ):
+            for name in table.names(prefix)[:MAX_ATTRIBUTES]:
+                column = name.removeprefix(prefix)
+                buckets = attributes.to_buckets(table[name], column.startswith(CATEGORY))
+                self.buckets[f"{side}.{column}"] = buckets.take(rows)
+
+    def audiences(self) -> pl.DataFrame:
+        """The filled buckets of this shard's part of each item's blocks."""
+        items = self.memory.items
+        parts = [attributes.count_audiences(self.holdings, own, items.size) for own in self.buckets.values()]
+        item, bucket, count = np.concatenate(parts, axis=1)
+        numbers = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
+        return pl.DataFrame(
+            {
+                "attribute": pl.Series(list(self.buckets)).gather(numbers),
+                "item_key": items.keys[item],
+                "bucket": bucket.astype(np.uint8),
+                "count": count,
+            }
+        )
+
+    def take_audiences(self, told: pl.DataFrame) -> None:
+        items = self.memory.items
+        for name in items.names(_AUDIENCE):
+            items[name][:] = 0
+        rows, buckets, counts = (
+            items.find(told["item_key"].to_numpy()),
+            told["bucket"].to_numpy(),
+            told["count"].to_numpy(),
+        )
+        start = 0
+        for length, attribute in told["attribute"].rle().struct.unnest().iter_rows():
+            if _AUDIENCE + attribute not in items:
+                items.add(_AUDIENCE + attribute, np.float32, shape=(BUCKETS,))
+            part, start = slice(start, start + length), start + length
+            attributes.add_counts(items[_AUDIENCE + attribute], rows[part], buckets[part], counts[part])
+
+    @cached_property
+    def _item_units(self) -> dict[str, np.ndarray]:
+        items = self.memory.items
+        return {name.removeprefix(_AUDIENCE): unit_rows(items[name]) for name in items.names(_AUDIENCE)}
+
+    @cached_property
+    def _cosines(self) -> Features:
+        return {
+            f"cosine_{attribute}": attributes.edge_cosines(self.holdings, self.buckets[attribute], units)
+            for attribute, units in self._item_units.items()
+            if attribute in self.buckets
+        }
+
+    @cached_property
+    def _item_grades(self) -> Features:
+        grades = {}
+        for name in _GRADED:
+            counts = self.memory.items[_AUDIENCE + name].astype(np.float64)
+            mean = (counts * np.arange(BUCKETS)).sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
+            grades[f"audience_{name}"] = mean.astype(np.float32)
+        return grades
+
+    def features(self, rows: np.ndarray) -> Features:
+        """For live edges, once the audiences are in."""
+        edges, customers = self.memory.edges, self.memory.customers
+        at, owners, items = (
+            column[rows].astype(np.intp) for column in (self.position, edges["customer"], edges["item"])
+        )
+        days, starts = self.customer_days[owners], self.holdings.starts
+        return {
+            **{name: column.take(at) for name, column in self._cosines.items()},
+            **{name: column.take(items) for name, column in self._item_grades.items()},
+            **{name: edges[name].take(rows) for name in edges.names(CONTEXT)},
+            "customer_item_days": days,
+            "days_per_item": days / (starts[owners + 1] - starts[owners]).astype(np.float32),
+            "items_per_visit": days / customers["rhythm"]["days_slow"][owners],
+        }
+
+    def node_vectors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sketches of all the blocks of these edges' customers, and of their items, for the walk."""
+        owners, played = self.memory.edges["customer"][rows], self.memory.edges["item"][rows]
+        customers, items = np.zeros((2, len(rows), SKETCH), np.float32)
+        for attribute, units in self._item_units.items():
+            attributes.add_sketch(items, attribute, units[played])
+            if attribute in self.buckets:
+                blocks = attributes.customer_blocks(self.holdings, self.buckets[attribute], owners)
+                attributes.add_sketch(customers, attribute, blocks)
+        return customers, items
