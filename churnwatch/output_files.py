@@ -18,6 +18,7 @@ _TABLES = {"estimate": "estimates.parquet", "edge_estimate": "edge_estimates.par
 _LINES = {
     "alert": "alerts.jsonl",
     "cleared": "alerts.jsonl",
+    "edge_alert": "alerts.jsonl",
     "erased": "alerts.jsonl",
     "rejected": "rejected.jsonl",
 }

@@ -36,7 +36,7 @@ class Estimate(Record, tag="estimate"):
 
 
 class EdgeEstimate(Record, tag="edge_estimate"):
-    """The risk that one customer drops one item."""
+    """The risk that one customer drops one item. With `edge.embeddings` it also has `embedding`."""
 
     customer: str
     item: str
@@ -54,6 +54,14 @@ class Reason(msgspec.Struct):
 
 class Alert(Estimate, tag="alert"):
     """A customer worth contacting before `expires_at`."""
+
+    reasons: Annotated[list[Reason], msgspec.Meta(max_length=3)]
+    expires_at: datetime
+    time_zone: str
+
+
+class EdgeAlert(EdgeEstimate, tag="edge_alert"):
+    """A customer worth contacting about one item before `expires_at`."""
 
     reasons: Annotated[list[Reason], msgspec.Meta(max_length=3)]
     expires_at: datetime
@@ -85,7 +93,7 @@ class Rejected(Record, tag="rejected"):
 
 RECORDS = {
     str(record.__struct_config__.tag): record
-    for record in (Estimate, EdgeEstimate, Alert, Cleared, Erased, Rejected)
+    for record in (Estimate, EdgeEstimate, Alert, EdgeAlert, Cleared, Erased, Rejected)
 }
 
 

@@ -10,6 +10,7 @@ from churnwatch.models import metrics
 from churnwatch.models.examples import Examples
 from churnwatch.models.learner import Learner
 from churnwatch.output_files import OutputFiles
+from churnwatch.report.items import items_at_risk
 from churnwatch.schemas.outputs import SURVIVAL_COLUMNS, SURVIVAL_DAYS
 from churnwatch.schemas.times import DAY, NEVER, format_duration, iso
 from churnwatch.streams.replay import Replay
@@ -45,6 +46,7 @@ def measure(replay: Replay, files: OutputFiles) -> dict[str, Any]:
         "alarms": [alarm | {"as_of": iso(alarm["as_of"])} for alarm in clock.state.alarms],
         "alerts": _alerts(counts),
         "levels": levels,
+        "items_at_risk": items_at_risk(files.folder / "edge_estimates.parquet", clock.state.as_of),
     }
     return _plain(figures)
 

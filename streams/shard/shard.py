@@ -24,6 +24,7 @@ from churnwatch.streams.messages import CLOCK, TRAINER, Effects, Publish, Send
 from churnwatch.streams.router import REJECTED, Rows
 from churnwatch.streams.shard.alerts import AlertDesk
 from churnwatch.streams.shard.answers import Answers
+from churnwatch.streams.shard.edge_alerts import EdgeAlertDesk
 from churnwatch.streams.shard.pending import Pending
 from churnwatch.streams.shard.privacy import Privacy
 from churnwatch.streams.shard.scorer import Scorer
@@ -60,6 +61,7 @@ class Shard:
         self.scorer = Scorer(memory, self.trackers)
         self.desk = AlertDesk(memory, self.scorer, self.privacy, self.counts)
         self.answers = Answers(self.desk)
+        self.edge_desk = EdgeAlertDesk(self.desk)
 
     def on_rows(self, rows: Rows, source: str | None = None) -> Effects:
         rows = dict(self.pending.unseen(rows, source))
@@ -137,6 +139,7 @@ class Shard:
     def on_alert(self, cutoff: list[float | int] | None, sending: bool, fresh: bool) -> Effects:
         self.state.closing, self.state.sending, self.state.fresh = False, sending, fresh
         yield from self.desk.decide(None if self.state.paused else cutoff)
+        yield from self.edge_desk.decide(sending and not self.state.paused)
         yield from self._answer(self.pending.peek(self.config.calendar.window_end(self.memory.as_of)))
 
     def on_pause(self, paused: bool) -> None:
@@ -234,6 +237,8 @@ class Shard:
                 yield Send(TRAINER, "observed", {"level": level, "examples": examples})
             if level == "customer" and self.scorer.bundle.panels[level].models:
                 yield from self.desk.review(rows, scored, wanted)
+        if level == "edge":
+            self.edge_desk.review(everyone, probability)
         for tracker in self.trackers:
             tracker.scored(level, everyone, probability)
         return probability

@@ -8,30 +8,32 @@ NAMES = ["habit", "age", "noise"]
 
 
 def history_of(rows):
-    """From rows of (customer, item, window, label, features). All nodes are alike."""
-    customer, item, as_of, label, features = zip(*rows, strict=True)
+    """From rows of (customer, item, period, label, feature, earlier feature). All nodes are alike."""
+    customer, item, period, label, feature, earlier = map(np.array, zip(*rows, strict=True))
     alike = np.ones((len(rows), 1), np.float32)
+    held_out, paired = np.zeros(len(rows), bool), ~np.isnan(earlier)
     return History(
-        *map(np.array, (customer, item, as_of)), np.float32(label), np.float32(features), alike, alike
+        customer, item, period, label, held_out, feature[:, None], paired, earlier[:, None], alike, alike
     )
 
 
 def random_history(edges=500, windows=6, ageing=0.0, first_customer=0, seed=0):
     """Risk falls with an edge's habit and changes by `ageing` each window. The last window is censored."""
     rng = np.random.default_rng(seed)
-    edge, as_of = np.divmod(np.arange(edges * windows), windows)
+    edge, window = np.divmod(np.arange(edges * windows), windows)
     customer, item = edge // 5, (edge * 7 + edge // 5) % 20
     habit = rng.normal(size=edges)[edge] + 0.2 * rng.normal(size=len(edge))
-    risk = 1 / (1 + np.exp(2 * habit - ageing * (as_of - windows / 2)))
-    label = np.where(as_of == windows - 1, np.nan, rng.random(len(edge)) < risk)
-    features = np.stack([habit, as_of, rng.normal(size=len(edge))], axis=1)
-    tastes, genres = rng.random((customer.max() + 1, 4), np.float32), rng.random((20, 3), np.float32)
+    risk = 1 / (1 + np.exp(2 * habit - ageing * (window - windows / 2)))
+    features = np.stack([habit, window, rng.normal(size=len(edge))], axis=1, dtype=np.float32)
     return History(
-        customer + first_customer,
-        item,
-        as_of,
-        np.float32(label),
-        np.float32(features),
-        tastes[customer],
-        genres[item],
+        customer=customer + first_customer,
+        item=item,
+        period=window,
+        label=np.where(window == windows - 1, np.nan, rng.random(len(edge)) < risk),
+        held_out=customer % 5 == 0,
+        features=features,
+        paired=window > 0,
+        earlier_features=np.roll(features, 1, axis=0),
+        customer_vectors=rng.random((customer.max() + 1, 4), np.float32)[customer],
+        item_vectors=rng.random((20, 4), np.float32)[item],
     )

@@ -14,12 +14,12 @@ from tests.models.edge.graphs import history_of
 
 # The scaling maps 1, 3, 7 and 15 to 1, 2, 3 and 4, and g(z) = z / 2 and f(g) = sigmoid(2 g - 2).
 ROWS = [
-    (0, 0, 0, 0.0, [15]),  # g = 2.0, f = sigmoid(2)
-    (0, 0, 1, 0.0, [7]),  # g = 1.5, f = sigmoid(1): the last known label of edge (0, 0)
-    (0, 0, 2, nan, [1]),  # g = 0.5, f = sigmoid(-1)
-    (0, 0, 3, nan, [3]),  # g = 1.0, f = sigmoid(0): above the row before, below the last known one
-    (1, 0, 0, 0.0, [1]),  # g = 0.5, f = sigmoid(-1)
-    (1, 0, 1, 1.0, [7]),  # g = 1.5, f = sigmoid(1)
+    (0, 0, 0, 0.0, 15, nan),  # g = 2.0, f = sigmoid(2)
+    (0, 0, 1, 0.0, 7, 15),  # g = 1.5, f = sigmoid(1): the last known label of edge (0, 0)
+    (0, 0, 2, nan, 1, 7),  # g = 0.5, f = sigmoid(-1)
+    (0, 0, 3, nan, 3, 1),  # g = 1.0, f = sigmoid(0): above the window before, below the last known one
+    (1, 0, 0, 0.0, 1, nan),  # g = 0.5, f = sigmoid(-1)
+    (1, 0, 1, 1.0, 7, 1),  # g = 1.5, f = sigmoid(1)
 ]
 OFF = {"context_weight": 0, "smoothness_weight": 0, "penalty_weight": 0}
 
@@ -29,18 +29,13 @@ def sigmoid(x):
 
 
 SUPERVISED = (sigmoid(2) ** 2 + sigmoid(1) ** 2 + sigmoid(-1) ** 2 + (1 - sigmoid(1)) ** 2) / 6
-SMOOTHNESS = (0.5 + 1.0 + 0.5 + 1.0) / 6
-DYNAMICS = (sigmoid(2) - sigmoid(1) + sigmoid(1) - sigmoid(-1) + sigmoid(1) - sigmoid(0)) / 6
+SMOOTHNESS = (0.5 + 1.0 + 0.5 + 1.0) / 4
+DYNAMICS = (sigmoid(2) - sigmoid(1) + sigmoid(1) - sigmoid(-1) + sigmoid(1) - sigmoid(0)) / 4
 PENALTY = 0.5**2 + 2**2 + 1**2 + 2**2
 # Edge (0, 0) has context vector 1, and is given the context (1, 0), whose vector is -2; and the reverse.
-# Each uncensored row has its own context, and as its negative sample the context of the row after it.
-CONTEXT = (
-    -sum(
-        log(sigmoid(g * own)) + log(sigmoid(-g * negative))
-        for g, own, negative in [(2.0, -2, -2), (1.5, -2, -2), (0.5, 1, 1), (1.5, 1, -2)]
-    )
-    / 6
-)
+# Each uncensored row has its own context, and as its negative samples those of the two rows after it.
+SAMPLES = [(2.0, -2, -2, -2), (1.5, -2, -2, -2), (0.5, 1, 1, -2), (1.5, 1, -2, -2)]
+CONTEXT = -sum(log(sigmoid(g * own) * sigmoid(-g * a) * sigmoid(-g * b)) for g, own, a, b in SAMPLES) / 6
 
 
 def objective_value(dynamics_weight=0.0, **weights):
@@ -48,9 +43,7 @@ def objective_value(dynamics_weight=0.0, **weights):
     network = Network(
         scaling, list(np.float32([[[0.5]], [[2]], [[1]]])), list(np.float32([[0], [0], [-2]])), 1, 0
     )
-    objective = Objective(
-        history_of(ROWS), scaling, EdgeSettings(negatives=1, device="cpu", **OFF | weights), 1
-    )
+    objective = Objective(history_of(ROWS), scaling, EdgeSettings(device="cpu", **OFF | weights))
     objective.contexts = torch.tensor([[1], [1], [1], [1], [0], [0]])
     learner = Learner(network, objective)
     learner.context_table = torch.tensor([[1.0], [-2.0]])

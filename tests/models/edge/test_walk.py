@@ -30,7 +30,7 @@ def test_transitions_on_a_worked_graph():
     assert not observed[weights == 0].any()
 
 
-@settings(derandomize=True, max_examples=25, deadline=None)
+@settings(max_examples=25)
 @given(st.integers(0, 10**6), st.sampled_from([0.1, 0.5, 1.0]), st.floats(0.2, 5), st.floats(0.05, 5))
 def test_transitions_match_equation_14(seed, epsilon, p, q):
     rng = np.random.default_rng(seed)
