@@ -117,10 +117,8 @@ def compare(title: str, examples: Examples, seeds: int) -> None:
     early = replace(early, frame=early.frame.with_columns(label=pl.when(known).then("label")))
     names = choose_inputs(early)
     past, future = to_history(early, names), to_history(examples.where(pl.col("as_of") >= split), names)
-    print(
-        f"\n## {title}\n\n{len(early.labelled):,} labelled and {len(early) - len(early.labelled):,} censored examples,",
-        end=" ",
-    )
+    labelled = len(early.labelled)
+    print(f"\n## {title}\n\n{labelled:,} labelled and {len(early) - labelled:,} censored examples,")
     print(f"{len(names)} inputs; {len(future):,} test rows, {future.label.mean():.0%} churn.")
     print("\n| Model | AUC | Range over seeds | Recall | Precision |\n|---|---|---|---|---|")
     networks = {}

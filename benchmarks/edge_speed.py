@@ -65,8 +65,8 @@ class Close:
         times = np.sort(rng.integers(memory.as_of - 10 * DAY, memory.as_of, len(row)))
         plays = {"row": row, "key": keys[row], "item": items.gather(item), "item_key": item_keys[item]}
         events = {
-            "customers": self._rows({"row": np.arange(len(keys)), "ts": 0}, ["age"], ["channel", "taste"]),
-            "items": self._rows({"key": item_keys, "item": items, "ts": 0}, ["size", "rating"], ["genre"]),
+            "customers": self._rows({"row": np.arange(len(keys)), "ts": np.int64(0)}, ["age"], ["channel", "taste"]),
+            "items": self._rows({"key": item_keys, "item": items, "ts": np.int64(0)}, ["size", "rating"], ["genre"]),
             "plays": self._rows(
                 plays | {"ts": times, "active": True}, ["duration_s", "battery"], ["action", "network"]
             ),

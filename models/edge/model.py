@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from churnwatch.models.activity.model import MIN_PER_CLASS
 from churnwatch.models.base import Batch, Level, Model
 from churnwatch.models.edge.earlier import unpack_features
 from churnwatch.models.edge.graph import CONTEXT
@@ -19,7 +20,6 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 
-_MIN_PER_CLASS = 50
 _REFIT_SHARE = 0.4  # of the labelled sample that must be new, unless the network is older than:
 _REFIT_HORIZONS = 1.5
 _MIN_EFFECT = 0.02  # log-odds
@@ -79,7 +79,7 @@ class Embedding(EdgeModel):
             return previous
         config = examples.config
         examples = examples.where(pl.col("customer_vector").is_not_null())  # sampled while this model ran
-        if not examples.has_both_classes(_MIN_PER_CLASS):
+        if not examples.has_both_classes(MIN_PER_CLASS):
             return None
         times = examples.labelled.frame["as_of"].to_numpy()
         if (
@@ -156,7 +156,7 @@ class RollUp(EdgeModel):
         if ROLL_UPS[0] not in examples.batch.features:
             return None
         examples = examples.labelled.where(~np.isnan(examples.labelled.batch.features[ROLL_UPS[0]]))
-        if not examples.has_both_classes(_MIN_PER_CLASS):
+        if not examples.has_both_classes(MIN_PER_CLASS):
             return None
         names = [*ROLL_UPS, *(name for name in _BESIDE_ROLL_UPS if name in examples.batch.features)]
         return cls(names, Logistic.fit(signed_log(examples.batch.matrix(names)), examples.label, _PENALTY))

@@ -2,10 +2,12 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from churnwatch.models.edge import losses
 from churnwatch.models.edge.history import History, last_known, sample_contexts
@@ -15,6 +17,15 @@ from churnwatch.schemas.settings.edge import EdgeSettings
 
 NEGATIVES = 2  # for each context
 CONTEXT_STEP = 0.1  # the learning rate of one context vector on one example
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 FEWEST_BATCHES = 32  # a small sample gets smaller batches, or an epoch would be too few steps to learn from
 
 
@@ -29,7 +40,7 @@ def train(
     torch.set_num_threads(1)
     if previous is not None and previous.has_layers_of(settings):
         start = previous.rescaled(Scaling.fit(names, history.features, previous.scaling))
-        epochs = range(settings.epochs, settings.epochs + settings.warm_epochs)
+        epochs = range(settings.warm_epochs)
     else:
         start = Network.untrained(Scaling.fit(names, history.features), settings)
         epochs = range(settings.epochs)
@@ -110,7 +121,7 @@ class Objective:
 
 
 class Learner:
-    """The paper's three parts, with their optimisers: `embed` is I, `context_vectors` II and `risk` III."""
+    """The paper's three parts: `embed` is I, `context_vectors` II and `risk` III."""
 
     def __init__(self, start: Network, objective: Objective) -> None:
         self.start = start
@@ -121,9 +132,9 @@ class Learner:
         self.parameters = self.weights + self.biases
         shape = int(objective.contexts.max()) + 1, len(start.biases[start.embedding_depth - 1])
         self.context_table = torch.zeros(shape, device=objective.device, requires_grad=True)
-        self.dense = torch.optim.Adam(self.parameters, fused=True)
-        # A step touches only the contexts of its batch, so its cost does not grow with the graph.
-        self.sparse = torch.optim.SGD([self.context_table])
+        self.moments = [
+            (torch.zeros_like(own), torch.zeros_like(own), own.new_zeros(())) for own in self.parameters
+        ]
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self._hidden(inputs, slice(self.start.embedding_depth))
@@ -142,24 +153,34 @@ class Learner:
 
     def run_epoch(self, objective: Objective, epoch: int, dynamics_weight: float) -> None:
         settings, count = objective.settings, len(objective.label)
-        self.dense.param_groups[0]["lr"] = learning_rate(settings.learning_rate, epoch)
         order = objective.tensor(np.random.default_rng([settings.seed, epoch]).permutation(count))
         batches = max(-(-count // settings.batch_size), min(FEWEST_BATCHES, count))
-        per_example = count / batches / (settings.context_weight or 1)
-        self.sparse.param_groups[0]["lr"] = learning_rate(CONTEXT_STEP * per_example, epoch)
+        rate = learning_rate(settings.learning_rate, epoch)
+        context_rate = learning_rate(CONTEXT_STEP, epoch) * count / batches / (settings.context_weight or 1)
         for rows in order.tensor_split(batches):
             supervised, unsupervised = objective.terms(self, rows, dynamics_weight)
             if settings.schedule == "alternate" and unsupervised.requires_grad:
-                self._descend(unsupervised)
-                self._descend(objective.terms(self, rows, dynamics_weight)[0])
+                self._descend(unsupervised, rate, context_rate)
+                self._descend(objective.terms(self, rows, dynamics_weight)[0], rate, context_rate)
             else:
-                self._descend(supervised + unsupervised)
+                self._descend(supervised + unsupervised, rate, context_rate)
 
-    def _descend(self, loss: Tensor) -> None:
-        loss.backward()
-        for optimiser in (self.dense, self.sparse):
-            optimiser.step()
-            optimiser.zero_grad()
+    def _descend(self, loss: Tensor, rate: float, context_rate: float) -> None:
+        """Adam is called as a function, because its class imports torch's compiler, which takes seconds."""
+        *gradients, of_contexts = torch.autograd.grad(
+            loss, [*self.parameters, self.context_table], allow_unused=True
+        )
+        moved = [
+            (own, gradient, *moments)
+            for own, gradient, moments in zip(self.parameters, gradients, self.moments, strict=True)
+            if gradient is not None
+        ]
+        parameters, used, means, squares, steps = map(list, zip(*moved, strict=True))
+        with torch.no_grad():
+            adam(parameters, used, means, squares, [], steps, lr=rate, **_ADAM)
+            # Only the batch's contexts are touched, so a step costs the same in a graph of any size.
+            if of_contexts is not None:
+                self.context_table.add_(of_contexts, alpha=-context_rate)
 
     def network(self) -> Network:
         weights, biases = (

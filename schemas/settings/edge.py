@@ -30,12 +30,12 @@ class EdgeSettings(Section):
     context_weight: NonNegativeFloat = 0.002
     smoothness_weight: NonNegativeFloat = 0.002
     dynamics_weights: tuple[NonNegativeFloat, ...] = Field((0.0, 0.05), min_length=1)
-    penalty_weight: NonNegativeFloat = 5e-4
+    penalty_weight: NonNegativeFloat = 3e-4
 
     schedule: Literal["co-train", "alternate"] = "co-train"
     learning_rate: PositiveFloat = 0.005
     epochs: PositiveInt = 6
-    warm_epochs: PositiveInt = 2
+    warm_epochs: PositiveInt = 3
     batch_size: PositiveInt = 1024
     device: Literal["auto", "cpu"] = "auto"
     seed: NonNegativeInt = 0

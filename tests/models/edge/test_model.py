@@ -21,7 +21,7 @@ from churnwatch.simulator import simulate
 from churnwatch.streams.records import as_json_lines
 from tests.engine import Engine
 
-THRESHOLD, CAP = 0.7, 2
+THRESHOLD, CAP = 0.5, 2
 SETTINGS = {
     "horizon": "7d",
     "models": "edge",
