@@ -21,7 +21,7 @@ _FEW, _MANY = 4, 12
 
 
 def describe(memory: Memory, rows: np.ndarray) -> Features:
-    _, day, utc = rhythm._scale(memory)
+    _, day, utc = rhythm.day_scale(memory)
     edges = memory.edges
     columns = _describe(edges["rhythm"], memory.customers["rhythm"], edges["customer"], rows, day, utc)
     return dict(zip(_NAMES, columns, strict=True))

@@ -11,6 +11,16 @@ from churnwatch.schemas.times import DAY
 
 HISTORY = 400 * DAY  # how long an idle customer or edge is remembered
 _AUDIENCE = ("users", "lapsed", "newcomers")
+_OF_CUSTOMER = (
+    "recency",
+    "tenure",
+    "days_horizon",
+    "days_64",
+    "days",
+    "days_slow",
+    "overdue",
+    "expected_days",
+)
 _WEIGHTS = (NUMBER + "duration_s", NUMBER + "amount")
 
 
@@ -72,27 +82,38 @@ class PlayTracker(Tracker):
             return
         live = rhythm.active_rows(memory, edges)
         owners, size = edges["customer"][live], memory.customers.size
-        audience = self._audience(edges["item"][live])
+        audience, played = self._audience(), edges["item"][live].astype(np.intp)
         portfolio = memory.customers["portfolio"]
         portfolio[:, 0] = np.bincount(edges["customer"], minlength=size)
-        for column, weights in enumerate((None, audience["item_lapse_rate"], audience["item_users"]), 1):
+        for column, weights in enumerate(
+            (None, audience["item_lapse_rate"][played], audience["item_users"][played]), 1
+        ):
             portfolio[:, column] = np.bincount(owners, weights, size)
+        # Worked out once for each player, instead of once for each of their edges.
+        if "for_edges" not in memory.customers:
+            memory.customers.add("for_edges", np.float32, np.nan, shape=(len(_OF_CUSTOMER),))
+        players = np.flatnonzero(portfolio[:, 1])
+        own = rhythm.describe(memory, memory.customers, players)
+        memory.customers["for_edges"][players] = np.stack([own[name] for name in _OF_CUSTOMER], axis=1)
 
     def features(self, level: Level, rows: np.ndarray) -> Features:
         memory, edges = self.memory, self.memory.edges
         if "plays" not in memory.streams:
             return {}
         owners = rows if level == "customer" else edges["customer"][rows]
-        ever, live, lapse_rates, users = memory.customers["portfolio"][owners].T
+        ever, live, lapse_rates, users = memory.customers["portfolio"].take(owners, axis=0).T
         features = {"items_ever": ever, "items_live": live}
         if level == "customer":
             played = np.where(live > 0, live, np.float32(np.nan))
             return features | {"items_lapse_rate": lapse_rates / played, "items_users": users / played}
-        items = edges["item"][rows]
+        items = edges["item"][rows].astype(np.intp)
         own = rhythm.describe(memory, edges, rows)
-        customer = rhythm.describe(memory, memory.customers, owners)
+        customer = dict(
+            zip(_OF_CUSTOMER, memory.customers["for_edges"].take(owners, axis=0).T.copy(), strict=True)
+        )
         share = own["days_slow"] / (customer["days_slow"] + np.float32(0.5))
-        features |= own | self._audience(items)
+        features |= own | {f"customer_{name}": column for name, column in customer.items()}
+        features |= {name: column[items] for name, column in self._audience().items()}
         return features | {
             f"{CATEGORICAL}item": (memory.items.keys[items] >> np.uint64(40)).astype(np.float32),
             "weight_per_day": edges["weight"][rows] / own["days"],
@@ -102,8 +123,8 @@ class PlayTracker(Tracker):
             "skipped_for": own["recency"] - customer["recency"],
         }
 
-    def _audience(self, items: np.ndarray) -> Features:
-        users, lapsed, newcomers = self.memory.items["audience"][items].T.astype(np.float32)
+    def _audience(self) -> Features:
+        users, lapsed, newcomers = self.memory.items["audience"].T.astype(np.float32)
         return {
             "item_users": users,
             "item_lapse_rate": (lapsed + 1) / (lapsed + users - newcomers + 2),

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from churnwatch.models.base import Batch, Events, Memory
+from churnwatch.models.base import Batch, Events
 from churnwatch.models.curve import earliest_churn
 from churnwatch.models.keys import uniform
 from churnwatch.models.labels import LabelBook
@@ -14,6 +14,7 @@ from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import NEVER
 from churnwatch.streams.messages import Effects, Publish
+from churnwatch.streams.shard.digest import Digest
 from churnwatch.streams.shard.privacy import Privacy
 from churnwatch.streams.shard.scorer import Scored, Scorer
 
@@ -25,8 +26,9 @@ _NO_CANDIDATES = pl.DataFrame(schema={"rank": pl.Float64, "key": pl.UInt64})
 
 
 class AlertDesk:
-    def __init__(self, memory: Memory, scorer: Scorer, privacy: Privacy, counts: Counter[str]) -> None:
-        self.memory, self.scorer, self.privacy, self.counts = memory, scorer, privacy, counts
+    def __init__(self, scorer: Scorer, privacy: Privacy, digest: Digest, counts: Counter[str]) -> None:
+        self.scorer, self.privacy, self.digest, self.counts = scorer, privacy, digest, counts
+        self.memory = memory = scorer.memory
         self.policy = memory.config.alerts
         self.book = LabelBook(memory, "customer")
         self.candidates = _NO_CANDIDATES
@@ -47,7 +49,7 @@ class AlertDesk:
             codes = zoned["time_zone"].cast(pl.Enum(self.zones)).to_physical().to_numpy()
             self.memory.customers["zone"][zoned["row"].to_numpy()] = codes
         if (labels := self.book.mature(events)) is not None:
-            held, churned = self._held_out(labels["subject"].to_numpy()), labels["label"].to_numpy()
+            held, churned = self.held_out(labels["subject"].to_numpy()), labels["label"].to_numpy()
             for group, members in (("alerts", ~held), ("holdout", held)):
                 self.counts[f"{group}_judged"] += int(members.sum())
                 self.counts[f"{group}_churned"] += int(churned[members].sum())
@@ -107,7 +109,7 @@ class AlertDesk:
 
     def raise_alerts(self, rows: np.ndarray, batch: Batch, estimates: pl.DataFrame) -> Effects:
         keys, alerted = self.memory.customers.keys[rows], self.alerted
-        own, sent = alerted.intern(keys), ~self._held_out(keys)
+        own, sent = alerted.intern(keys), ~self.held_out(keys)
         alerted["times"][own] = np.c_[estimates["as_of"].to_numpy(), alerted["times"][own, :-1]]
         alerted["customer"][own], alerted["open"][own] = rows, sent
         alerted["probability"][own] = estimates["churn_probability"].to_numpy()
@@ -118,17 +120,20 @@ class AlertDesk:
         )
         if sent.any():
             reasons = [own or [_NO_REASON] for own in self.scorer.bundle.reasons("customer", batch)]
-            yield Publish("alert", self._dressed(rows, estimates, reasons).filter(sent))
+            records = self.dressed(rows, estimates, reasons).filter(sent)
+            self.digest.note_alerts("alert", records)
+            yield Publish("alert", records)
 
     def clear(self, own: np.ndarray, estimates: pl.DataFrame, reason: Reason) -> Publish:
         """Take back the alerts in these rows of `alerted`."""
         self.alerted["open"][own] = False
         self.counts["cleared"] += len(own)
-        records = self._dressed(self.alerted["customer"][own], estimates, [[reason]] * len(own))
+        records = self.dressed(self.alerted["customer"][own], estimates, [[reason]] * len(own))
         origin = {
             "alert_as_of": self.alerted["times"][own, 0],
             "alert_by_event": self.alerted["by_event"][own],
         }
+        self.digest.note_alerts("cleared", records)
         return Publish("cleared", records.hstack(pl.DataFrame(origin)))
 
     def tidy(self) -> None:
@@ -139,12 +144,10 @@ class AlertDesk:
     def _cap_period(self) -> int:
         return self.policy.cap_period or _CAP_COOLDOWNS * self.memory.config.cooldown
 
-    def _held_out(self, keys: np.ndarray) -> np.ndarray:
+    def held_out(self, keys: np.ndarray) -> np.ndarray:
         return uniform(keys, _HOLDOUT_SALT) < self.policy.holdout
 
-    def _dressed(
-        self, rows: np.ndarray, estimates: pl.DataFrame, reasons: list[list[Reason]]
-    ) -> pl.DataFrame:
+    def dressed(self, rows: np.ndarray, estimates: pl.DataFrame, reasons: list[list[Reason]]) -> pl.DataFrame:
         zones = pl.Series("time_zone", self.zones).gather(self.memory.customers["zone"][rows])
         return estimates.hstack(
             [pl.Series("reasons", [msgspec.json.encode(own).decode() for own in reasons]), zones]

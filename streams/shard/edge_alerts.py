@@ -39,14 +39,12 @@ class EdgeAlertDesk:
             scored = scorer.score("edge", rows)
             reasons = [own or [_NO_REASON] for own in scorer.bundle.reasons("edge", scored.batch)]
             estimates = scored.estimates.drop("embedding", strict=False)
-            yield Publish(
-                "edge_alert", self.desk._dressed(memory.edges["customer"][rows], estimates, reasons)
-            )
+            yield Publish("edge_alert", self.desk.dressed(memory.edges["customer"][rows], estimates, reasons))
 
     def _choose(self, cooling: np.ndarray) -> np.ndarray:
         flagged, memory = self.flagged, self.memory
         keys = memory.customers.keys[memory.edges["customer"][flagged["edge"]]]
-        reachable = ~self.desk.privacy.opted_out(keys) & ~self.desk._held_out(keys)
+        reachable = ~self.desk.privacy.opted_out(keys) & ~self.desk.held_out(keys)
         queue = (
             pl.DataFrame({"key": keys, "cooling": cooling, "risk": flagged["risk"], "edge": flagged.keys})
             .with_row_index()

@@ -108,7 +108,8 @@ def test_the_report_ranks_items_by_expected_churners(out, estimates):
         "item", "churn_probability"
     ].rows():
         expected[item] += risk
-    ranked = json.loads((out / "metrics.json").read_text())["items_at_risk"]
+    ranked = json.loads((out / "metrics.json").read_text())["last_close"]["items"]
+    assert len(ranked) == 10
     assert [(row["item"], row["expected_churners"]) for row in ranked] == [
         (item, pytest.approx(total, abs=1e-3)) for item, total in expected.most_common(len(ranked))
     ]
