@@ -34,7 +34,7 @@ def to_buckets(values: np.ndarray, categorical: bool) -> np.ndarray:
         if categorical:
             bucket = int(value) if value == value else 0
         else:
-            bucket = (np.float32(1 + 4 * abs(value)).view(np.int32) >> 22) - (127 << 1)
+            bucket = int(np.float32(1 + 4 * abs(value)).view(np.int32) >> 22) - (127 << 1)
             bucket = -bucket if value < 0 else bucket
         buckets[at] = bucket % BUCKETS if value == value else UNKNOWN
     return buckets

@@ -59,7 +59,7 @@ class EdgeModel(Model):
     @classmethod
     def load(cls, saved: Saved) -> Any:
         if "network" in saved:
-            return Embedding(**saved | {"network": Network.load(saved["network"])})
+            return Embedding(Network.load(saved["network"]), saved["learned_until"], saved["publishes"])
         return RollUp(saved["names"], Logistic(**saved["linear"]))
 
     @classmethod

@@ -80,4 +80,4 @@ class Network:
 
     @classmethod
     def load(cls, saved: Saved) -> "Network":
-        return cls(**saved | {"scaling": Scaling(**saved["scaling"])})
+        return replace(cls(**saved), scaling=Scaling(**saved["scaling"]))

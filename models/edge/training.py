@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
@@ -69,11 +70,21 @@ def learning_rate(initial: float, epoch: int) -> float:
     return initial / (1 + epoch / 2)
 
 
+def penalty_weight(history: History, settings: EdgeSettings) -> float:
+    """An edge's windows are nearly one example, so a few edges need a strong penalty however many rows."""
+    if settings.penalty_weight is not None:
+        return settings.penalty_weight
+    edges = pl.DataFrame({"customer": history.customer, "item": history.item}).filter(
+        ~np.isnan(history.label)
+    )
+    return float(np.clip(12 / max(edges.n_unique(), 1), 3e-4, 8e-3))
+
+
 class Objective:
     """The examples as tensors, and the terms of equation 1 on a batch of them."""
 
     def __init__(self, history: History, scaling: Scaling, settings: EdgeSettings) -> None:
-        self.settings = settings
+        self.settings, self.penalty_weight = settings, penalty_weight(history, settings)
         self.device = "cuda" if settings.device == "auto" and torch.cuda.is_available() else "cpu"
         features = np.concatenate([history.features, history.earlier_features[history.paired]])
         self.inputs = self.tensor(np.ascontiguousarray(scaling.apply(features)))
@@ -98,7 +109,7 @@ class Objective:
         embedding = learner.embed(self.inputs.index_select(0, rows))
         risk = learner.risk(embedding)
         supervised = losses.supervised_loss(risk, label)
-        supervised += settings.penalty_weight * losses.penalty(learner.parameters)
+        supervised += self.penalty_weight * losses.penalty(learner.parameters)
         unsupervised = risk.new_zeros(())
         if settings.context_weight:
             vectors = learner.context_vectors(self.contexts[rows])

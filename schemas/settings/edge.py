@@ -23,14 +23,14 @@ class EdgeSettings(Section):
     embeddings: bool = False
 
     preset: Literal["default", "paper"] = "default"  # the settings below override it
-    embedding_layers: tuple[PositiveInt, ...] = Field((50,), min_length=1)
+    embedding_layers: tuple[PositiveInt, ...] = Field(default=(50,), min_length=1)
     prediction_layers: tuple[PositiveInt, ...] = (50,)
 
     # Equation 1. Its beta is split in two, so that validation can choose among the dynamics weights.
     context_weight: NonNegativeFloat = 0.002
     smoothness_weight: NonNegativeFloat = 0.002
-    dynamics_weights: tuple[NonNegativeFloat, ...] = Field((0.0, 0.05), min_length=1)
-    penalty_weight: NonNegativeFloat = 3e-4
+    dynamics_weights: tuple[NonNegativeFloat, ...] = Field(default=(0.0, 0.05), min_length=1)
+    penalty_weight: NonNegativeFloat | None = None  # by the number of edges learned from
 
     schedule: Literal["co-train", "alternate"] = "co-train"
     learning_rate: PositiveFloat = 0.005
@@ -42,7 +42,7 @@ class EdgeSettings(Section):
 
     # The walk of equation 14.
     contexts: PositiveInt = 4
-    epsilon: float = Field(0.5, gt=0, le=1)
+    epsilon: float = Field(default=0.5, gt=0, le=1)
     p: PositiveFloat = 1.0
     q: PositiveFloat = 0.05
 

@@ -8,8 +8,8 @@ import torch
 
 from churnwatch.models.edge.network import Network
 from churnwatch.models.edge.scaling import Scaling
-from churnwatch.schemas.settings.edge import EdgeSettings
 from churnwatch.models.edge.training import Learner, Objective
+from churnwatch.schemas.settings.edge import EdgeSettings
 from tests.models.edge.graphs import history_of
 
 # The scaling maps 1, 3, 7 and 15 to 1, 2, 3 and 4, and g(z) = z / 2 and f(g) = sigmoid(2 g - 2).

@@ -7,8 +7,15 @@ import torch
 from churnwatch.models.edge.losses import context_loss
 from churnwatch.models.edge.network import Network
 from churnwatch.models.edge.scaling import Scaling
+from churnwatch.models.edge.training import (
+    NEGATIVES,
+    Learner,
+    Objective,
+    learning_rate,
+    penalty_weight,
+    train,
+)
 from churnwatch.schemas.settings.edge import EdgeSettings
-from churnwatch.models.edge.training import NEGATIVES, Learner, Objective, learning_rate, train
 from tests.models.edge.graphs import NAMES, random_history
 
 QUICK = {"epochs": 2, "warm_epochs": 1, "dynamics_weights": (0,), "learning_rate": 0.01, "device": "cpu"}
@@ -104,6 +111,13 @@ def test_missing_and_extreme_features_give_probabilities():
     features[:, 2], features[:3, 1] = np.nan, [np.inf, -np.inf, 3e38]
     risk = fit(replace(HISTORY, features=features)).predict(features)
     assert ((risk > 0) & (risk < 1)).all()
+
+
+def test_the_penalty_falls_with_more_edges_and_not_with_more_windows():
+    few, longer, many = (
+        penalty_weight(random_history(*size), EdgeSettings()) for size in [(2000, 2), (2000, 9), (8000, 2)]
+    )
+    assert few == longer == 4 * many
 
 
 def test_paper_preset_and_its_learning_rate():
