@@ -128,7 +128,7 @@ def print_scoring(edges: int) -> None:
     frame = pl.DataFrame({FEATURE + name: column for name, column in batch.features.items()})
     names = choose_inputs(Examples(frame, "edge", close.memory.as_of, Config()))
     network = Network.untrained(Scaling.fit(names, batch.matrix(names)), EdgeSettings())
-    model = Embedding(network, 0, False)
+    model = Embedding(network, 0, 0, False)
     per_batch = seconds(lambda: [model.predict(batch) for _ in close.chunks]) / len(close.chunks)
     times["scaling, embedding and scoring"] = per_batch * edges / batch.size
     widths = [len(names), *map(len, network.biases)]

@@ -59,7 +59,12 @@ class EdgeModel(Model):
     @classmethod
     def load(cls, saved: Saved) -> Any:
         if "network" in saved:
-            return Embedding(Network.load(saved["network"]), saved["learned_until"], saved["publishes"])
+            return Embedding(
+                Network.load(saved["network"]),
+                saved["learned_from"],
+                saved["learned_until"],
+                saved["publishes"],
+            )
         return RollUp(saved["names"], Logistic(**saved["linear"]))
 
     @classmethod
@@ -70,6 +75,7 @@ class EdgeModel(Model):
 @dataclass(frozen=True)
 class Embedding(EdgeModel):
     network: Network
+    learned_from: int  # labelled examples
     learned_until: int
     publishes: bool
 
@@ -92,10 +98,10 @@ class Embedding(EdgeModel):
         from churnwatch.models.edge.training import train
 
         names = choose_inputs(examples)
-        network = train(
-            to_history(examples, names), names, config.edge, previous.network if previous else None
-        )
-        return cls(network, int(times[-1]), config.edge.embeddings)
+        # What a much smaller sample taught is mostly noise, and a worse start than none.
+        start = previous.network if previous and len(times) <= 2 * previous.learned_from else None
+        network = train(to_history(examples, names), names, config.edge, start)
+        return cls(network, len(times), int(times[-1]), config.edge.embeddings)
 
     def predict(self, batch: Batch) -> np.ndarray:
         return self.network.predict(self._inputs(batch))

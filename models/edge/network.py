@@ -12,6 +12,9 @@ from churnwatch.models.linear import sigmoid
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.settings.edge import EdgeSettings
 
+_SPREAD = 3
+_EMPTY = 0.05  # the length of a unit's weights, which starts near 1
+
 
 @dataclass(frozen=True)
 class Network:
@@ -39,17 +42,34 @@ class Network:
         return (widths[:depth], widths[depth:-1]) == (settings.embedding_layers, settings.prediction_layers)
 
     def rescaled(self, scaling: Scaling) -> "Network":
-        """The same function of the features, behind a newer scaling. New features start with no weight."""
+        """The same function of the features, behind a newer scaling.
+
+        New features start with no weight, as do those that have spread far beyond what was learned from.
+        """
         old = self.scaling
-        kept = [name for name in scaling.names if name in old.names]
+        gains = dict(zip(old.names, old.gain, strict=True))
+        kept = [
+            name
+            for name, gain in zip(scaling.names, scaling.gain, strict=True)
+            if gains.get(name, np.inf) < _SPREAD * gain
+        ]
         to, source = ([names.index(name) for name in kept] for names in (scaling.names, old.names))
         per_unit = self.weights[0][source] * old.gain[source, None]
         weight = np.zeros((len(scaling.names), per_unit.shape[1]), np.float32)
-        weight[to] = per_unit / np.where(scaling.gain[to] > 0, scaling.gain[to], np.inf)[:, None]
+        weight[to] = per_unit / scaling.gain[to, None]
         bias = self.biases[0] + (scaling.centre[to] - old.centre[source]) @ per_unit
         return replace(
             self, scaling=scaling, weights=[weight, *self.weights[1:]], biases=[bias, *self.biases[1:]]
         )
+
+    def revived(self, settings: EdgeSettings) -> "Network":
+        """Units that the penalty has emptied start afresh: with no weights in or out they get no gradient."""
+        fresh = Network.untrained(self.scaling, settings)
+        weights = [
+            np.where(np.linalg.norm(own, axis=0) < _EMPTY, new, own)
+            for own, new in zip(self.weights, fresh.weights, strict=True)
+        ]
+        return replace(self, weights=weights)
 
     def embed(self, features: np.ndarray) -> np.ndarray:
         return np.maximum(self._run(features, self.embedding_depth), 0)

@@ -40,7 +40,7 @@ def train(
     """
     torch.set_num_threads(1)
     if previous is not None and previous.has_layers_of(settings):
-        start = previous.rescaled(Scaling.fit(names, history.features, previous.scaling))
+        start = previous.rescaled(Scaling.fit(names, history.features, previous.scaling)).revived(settings)
         epochs = range(settings.warm_epochs)
     else:
         start = Network.untrained(Scaling.fit(names, history.features), settings)
@@ -77,7 +77,7 @@ def penalty_weight(history: History, settings: EdgeSettings) -> float:
     edges = pl.DataFrame({"customer": history.customer, "item": history.item}).filter(
         ~np.isnan(history.label)
     )
-    return float(np.clip(12 / max(edges.n_unique(), 1), 3e-4, 8e-3))
+    return float(np.clip(12 / max(edges.n_unique(), 1), 3e-4, 6e-3))
 
 
 class Objective:

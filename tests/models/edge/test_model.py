@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 
 import jsonschema
@@ -13,7 +14,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from churnwatch.backtesting import read_folder, run_backtest
+from churnwatch.models.edge.model import EdgeModel
 from churnwatch.models.edge.tracker import OWN
+from churnwatch.models.metrics import auc
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.outputs import json_schema
 from churnwatch.schemas.times import DAY
@@ -77,10 +80,24 @@ def sharded(folder):
     return engine.run(end)
 
 
-def test_it_adds_to_activity_where_affinity_is_planted(out):
-    scores = json.loads((out / "metrics.json").read_text())["levels"]["edge"]["scores"]
-    assert scores["edge"]["auc"] > scores["activity"]["auc"] + 0.01
-    assert scores["published"]["auc"] > scores["activity"]["auc"]
+def test_it_adds_to_activity_where_affinity_is_planted(sharded):
+    late = sharded.examples("edge").labelled.where(pl.col("as_of") > pl.col("as_of").max() - 10 * DAY)
+    activity, edge, published = (
+        auc(late.label, late.frame[name].to_numpy())
+        for name in ("score_activity", "score_edge", "probability")
+    )
+    assert min(edge, published) > activity + 0.01
+
+
+def test_training_warm_starts_once_the_sample_is_of_a_size(sharded, monkeypatch):
+    starts, examples = [], sharded.examples("edge")
+    model = sharded.replay.trainer.learners["edge"].panel.models["edge"]
+    monkeypatch.setattr("churnwatch.models.edge.training.train", lambda *given: starts.append(given[-1]))
+    EdgeModel.fit(examples, replace(model, learned_until=examples.as_of))
+    assert not starts  # nothing is new
+    EdgeModel.fit(examples, replace(model, learned_until=0, learned_from=len(examples)))
+    EdgeModel.fit(examples, replace(model, learned_until=0, learned_from=100))
+    assert [start is model.network for start in starts] == [True, False]
 
 
 def test_every_live_edge_is_embedded_and_scored_new_ones_included(estimates):

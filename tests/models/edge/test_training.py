@@ -18,7 +18,14 @@ from churnwatch.models.edge.training import (
 from churnwatch.schemas.settings.edge import EdgeSettings
 from tests.models.edge.graphs import NAMES, random_history
 
-QUICK = {"epochs": 2, "warm_epochs": 1, "dynamics_weights": (0,), "learning_rate": 0.01, "device": "cpu"}
+QUICK = {
+    "epochs": 2,
+    "warm_epochs": 1,
+    "dynamics_weights": (0,),
+    "learning_rate": 0.01,
+    "device": "cpu",
+    "penalty_weight": 3e-4,
+}
 HISTORY = random_history()
 UNSEEN = random_history(first_customer=1000, seed=1)
 
@@ -71,10 +78,21 @@ def test_warm_start_carries_on_from_the_last_network(trained):
     assert brier(fit(previous=trained, learning_rate=1e-6, embedding_layers=(8,))) > 0.2
 
 
+def test_a_network_that_the_penalty_emptied_learns_again(trained):
+    emptied = replace(trained, weights=[0 * weight for weight in trained.weights])
+    assert brier(fit(previous=emptied, warm_epochs=2)) < 0.18
+
+
 def test_rescaling_keeps_the_function_when_features_shift_and_are_added(trained):
     names, features = ["new", *NAMES], np.c_[np.arange(len(UNSEEN)), UNSEEN.features]
     rescaled = trained.rescaled(Scaling.fit(names, 1.5 * features + 0.5, trained.scaling))
     assert rescaled.predict(features) == pytest.approx(trained.predict(UNSEEN.features), abs=1e-4)
+
+
+def test_rescaling_drops_a_feature_that_has_spread_far_beyond_its_training(trained):
+    narrow = trained.rescaled(Scaling.fit(NAMES, HISTORY.features * [1, 1, 0.01], trained.scaling))
+    weights = narrow.rescaled(trained.scaling).weights[0]
+    assert weights.any(axis=1).tolist() == [True, True, False]
 
 
 def test_numpy_and_torch_agree_and_context_inference_learns():
