@@ -20,8 +20,7 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 
-_REFIT_SHARE = 0.4  # of the labelled sample that must be new, unless the network is older than:
-_REFIT_HORIZONS = 1.5
+_REFIT_SHARE = 0.4  # of the labelled sample that must be new, unless the network is a horizon old
 _MIN_EFFECT = 0.02  # log-odds
 _REASONS = {
     "affinity": (
@@ -91,7 +90,7 @@ class Embedding(EdgeModel):
         if (
             previous
             and (times > previous.learned_until).mean() < _REFIT_SHARE
-            and times[-1] - previous.learned_until < _REFIT_HORIZONS * config.horizon
+            and times[-1] - previous.learned_until < config.horizon
         ):
             return replace(previous, publishes=config.edge.embeddings)
 

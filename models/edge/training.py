@@ -1,6 +1,5 @@
 """Minimises equation 1 with torch."""
 
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -35,35 +34,30 @@ def train(
 ) -> Network:
     """Trains from `previous` if it has the same layers, else from scratch.
 
-    The last epoch is run once for each dynamics weight, and held-out customers choose among the results.
-    The weight that wins is used for the earlier epochs of the next training.
+    The first epoch is run once for each dynamics weight, without the held-out customers, who then choose
+    the run that carries on with everyone.
     """
     torch.set_num_threads(1)
     if previous is not None and previous.has_layers_of(settings):
         start = previous.rescaled(Scaling.fit(names, history.features, previous.scaling)).revived(settings)
-        epochs = range(settings.warm_epochs)
+        epochs = settings.warm_epochs
     else:
         start = Network.untrained(Scaling.fit(names, history.features), settings)
-        epochs = range(settings.epochs)
-    weights = settings.dynamics_weights
-    incumbent = start.dynamics_weight if start.dynamics_weight in weights else weights[0]
+        epochs = settings.epochs
+    objective = Objective(history, start.scaling, settings)
+    learners = [Learner(replace(start, dynamics_weight=own), objective) for own in settings.dynamics_weights]
+    validation = history[history.held_out & ~np.isnan(history.label)]
+    validated = len(learners) > 1 and len(validation) and not history.held_out.all()
+    for learner in learners if validated else learners[:1]:
+        learner.run_epoch(0, np.flatnonzero(~history.held_out) if validated else np.arange(len(history)))
+    best = min(learners, key=lambda own: _error(own.network(), validation)) if validated else learners[0]
+    for epoch in range(1, epochs):
+        best.run_epoch(epoch, np.arange(len(history)))
+    return best.network()
 
-    held, known = history.held_out, ~np.isnan(history.label)
-    if len(weights) == 1 or not (known & held).any() or not (known & ~held).any():
-        held, weights = np.zeros_like(held), (incumbent,)
-    objective = Objective(history[~held], start.scaling, settings)
-    learner = Learner(start, objective)
-    for epoch in epochs[:-1]:
-        learner.run_epoch(objective, epoch, incumbent)
-    candidates = []
-    for weight in weights:
-        branch = deepcopy(learner)
-        branch.run_epoch(objective, epochs[-1], weight)
-        candidates.append(replace(branch.network(), dynamics_weight=weight))
-    validation = history[held & known]
-    return min(
-        candidates, key=lambda net: np.square(net.predict(validation.features) - validation.label).sum()
-    )
+
+def _error(network: Network, validation: History) -> float:
+    return float(np.square(network.predict(validation.features) - validation.label).sum())
 
 
 def learning_rate(initial: float, epoch: int) -> float:
@@ -135,7 +129,7 @@ class Learner:
     """The paper's three parts: `embed` is I, `context_vectors` II and `risk` III."""
 
     def __init__(self, start: Network, objective: Objective) -> None:
-        self.start = start
+        self.start, self.objective = start, objective
         self.weights, self.biases = (
             [objective.tensor(array.copy()).requires_grad_() for array in arrays]
             for arrays in (start.weights, start.biases)
@@ -162,12 +156,14 @@ class Learner:
             values = torch.addmm(bias, values, weight).relu()
         return values
 
-    def run_epoch(self, objective: Objective, epoch: int, dynamics_weight: float) -> None:
-        settings, count = objective.settings, len(objective.label)
-        order = objective.tensor(np.random.default_rng([settings.seed, epoch]).permutation(count))
+    def run_epoch(self, epoch: int, examples: np.ndarray) -> None:
+        objective, dynamics_weight = self.objective, self.start.dynamics_weight
+        settings, count = objective.settings, len(examples)
+        order = objective.tensor(np.random.default_rng([settings.seed, epoch]).permutation(examples))
         batches = max(-(-count // settings.batch_size), min(FEWEST_BATCHES, count))
         rate = learning_rate(settings.learning_rate, epoch)
         context_rate = learning_rate(CONTEXT_STEP, epoch) * count / batches / (settings.context_weight or 1)
+        self.means = [torch.zeros_like(own) for own in self.parameters]
         for rows in order.tensor_split(batches):
             supervised, unsupervised = objective.terms(self, rows, dynamics_weight)
             if settings.schedule == "alternate" and unsupervised.requires_grad:
@@ -175,6 +171,8 @@ class Learner:
                 self._descend(objective.terms(self, rows, dynamics_weight)[0], rate, context_rate)
             else:
                 self._descend(supervised + unsupervised, rate, context_rate)
+            for mean, own in zip(self.means, self.parameters, strict=True):
+                mean.add_(own.detach(), alpha=1 / batches)
 
     def _descend(self, loss: Tensor, rate: float, context_rate: float) -> None:
         """Adam is called as a function, because its class imports torch's compiler, which takes seconds."""
@@ -194,8 +192,6 @@ class Learner:
                 self.context_table.add_(of_contexts, alpha=-context_rate)
 
     def network(self) -> Network:
-        weights, biases = (
-            [tensor.detach().cpu().numpy().copy() for tensor in tensors]
-            for tensors in (self.weights, self.biases)
-        )
-        return replace(self.start, weights=weights, biases=biases)
+        """The mean of the parameters over the last epoch, which is steadier than their last values."""
+        arrays, layers = [mean.cpu().numpy() for mean in self.means], len(self.weights)
+        return replace(self.start, weights=arrays[:layers], biases=arrays[layers:])

@@ -109,14 +109,13 @@ def test_numpy_and_torch_agree_and_context_inference_learns():
         return context_loss(embedding, vectors, ~objective.label[rows].isnan(), NEGATIVES).item()
 
     untrained = inference_loss()
-    learner.run_epoch(objective, 0, 0)
+    learner.run_epoch(0, np.arange(len(HISTORY)))
     assert inference_loss() < 0.9 * untrained
 
+    learner = Learner(network := learner.network(), objective)
     embedding = learner.embed(objective.inputs[: len(HISTORY)])
-    np.testing.assert_allclose(learner.network().embed(HISTORY.features), embedding.detach(), atol=1e-5)
-    np.testing.assert_allclose(
-        learner.network().predict(HISTORY.features), learner.risk(embedding).detach(), atol=1e-5
-    )
+    np.testing.assert_allclose(network.embed(HISTORY.features), embedding.detach(), atol=1e-5)
+    np.testing.assert_allclose(network.predict(HISTORY.features), learner.risk(embedding).detach(), atol=1e-5)
 
 
 def test_a_score_does_not_depend_on_its_batch(trained):
