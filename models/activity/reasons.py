@@ -18,13 +18,13 @@ _PREFIXES = {
     "cancelled": ("cancel",),
     "auto_renew": ("transactions_auto_renew",),
     "expiry": ("days_to_expiry", "cover_days", "transactions_plan_days"),
-    "payment_history": ("late_", "lapses", "payments", "spell_"),
+    "payment_history": ("late_", "payments", "spell"),
     "price": ("discount", "daily_price", "transactions_amount", "transactions_list_price"),
     "payment_method": ("transactions_payment_method",),
     "silence": ("recency", "overdue", "skipped_for"),
     "tenure": ("tenure", "span", "account_age"),
     "trend": ("trend_",),
-    "frequency": ("week", "events", "day", "gap_", "expected_", "share_of_visits", "customer_"),
+    "frequency": ("week", "events", "day", "gap_", "lapses", "expected_", "share_of_visits", "customer_"),
     "contacts": ("degree", "reciprocity", "contacts_", "calls_received"),
     "items": ("item",),
     "profile": ("profile_",),
@@ -115,7 +115,9 @@ def _word_feature(name: str, number: float) -> tuple[float, str]:
         return number, _SENTENCES[name].format(number)
     if ending == "recent" and subject.replace(" ", "_") in (*EVENT_STREAMS, CALLS_RECEIVED):
         return number, f"about {number:.0f} recent {subject}"
-    return number, _ENDINGS[ending].format(subject, number) if ending in _ENDINGS else f"{words} is {number:.3g}"
+    return number, _ENDINGS[ending].format(
+        subject, number
+    ) if ending in _ENDINGS else f"{words} is {number:.3g}"
 
 
 def _count(number: float, noun: str) -> str:
