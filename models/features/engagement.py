@@ -9,7 +9,6 @@ from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.times import DAY, NEVER
 
 _COUNTED = (*EVENT_STREAMS, CALLS_RECEIVED)
-_SHARED_WITH_EDGES = ("recency", "tenure", "days_horizon", "days_64", "days", "overdue", "expected_days")
 
 
 class EngagementTracker(Tracker):
@@ -43,8 +42,7 @@ class EngagementTracker(Tracker):
     def features(self, level: Level, rows: np.ndarray) -> Features:
         memory = self.memory
         if level == "edge":
-            own = rhythm.describe(memory, memory.customers, memory.edges["customer"][rows])
-            return {f"customer_{name}": own[name] for name in _SHARED_WITH_EDGES}
+            return {}
         features = rhythm.describe(memory, memory.customers, rows)
         if memory.config.horizon < 7 * DAY:  # longer horizons hold every weekday
             today = (memory.as_of + memory.config.calendar.utc_offset(memory.as_of)) // DAY + 3  # Monday is 0

@@ -46,11 +46,11 @@ def add_rhythm(table: Table) -> None:
 
 def record(memory: Memory, table: Table, rows: np.ndarray, times: np.ndarray) -> None:
     """Add events, which are in time order."""
-    _record(table["rhythm"], np.array(rows, np.int32), np.array(times, np.int64), *_scale(memory))
+    _record(table["rhythm"], np.array(rows, np.int32), np.array(times, np.int64), *day_scale(memory))
 
 
 def describe(memory: Memory, table: Table, rows: np.ndarray, prefix: str = "") -> Features:
-    columns = _describe(table["rhythm"], np.array(rows, np.int32), memory.as_of, *_scale(memory))
+    columns = _describe(table["rhythm"], np.array(rows, np.int32), memory.as_of, *day_scale(memory))
     return {prefix + name: column for name, column in zip(NAMES, columns, strict=True)}
 
 
@@ -59,7 +59,7 @@ def active_rows(memory: Memory, table: Table) -> np.ndarray:
     return np.flatnonzero(table["rhythm"]["last"] >= memory.as_of - memory.config.horizon)
 
 
-def _scale(memory: Memory) -> tuple[int, int, int]:
+def day_scale(memory: Memory) -> tuple[int, int, int]:
     config = memory.config
     day = min(DAY, max(config.window, config.horizon // 4))
     return config.horizon, day, config.calendar.utc_offset(memory.as_of - 1)

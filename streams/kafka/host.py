@@ -114,7 +114,7 @@ class Host:
 
     def _publish(self, publication: Publish, position: tuple[int, int]) -> None:
         (kind, frame), topics = publication, self.config.topics
-        if kind == "alert":  # it was fresh when the clock ticked, but recovery may have taken long
+        if kind in ("alert", "edge_alert"):  # fresh when the clock ticked, but recovery may have taken long
             frame = frame.filter(pl.col("as_of") + self.config.alerts.expire_after > times.now())
         if not frame.height:
             return

@@ -49,7 +49,7 @@ class AlertDesk:
             codes = zoned["time_zone"].cast(pl.Enum(self.zones)).to_physical().to_numpy()
             self.memory.customers["zone"][zoned["row"].to_numpy()] = codes
         if (labels := self.book.mature(events)) is not None:
-            held, churned = self._held_out(labels["subject"].to_numpy()), labels["label"].to_numpy()
+            held, churned = self.held_out(labels["subject"].to_numpy()), labels["label"].to_numpy()
             for group, members in (("alerts", ~held), ("holdout", held)):
                 self.counts[f"{group}_judged"] += int(members.sum())
                 self.counts[f"{group}_churned"] += int(churned[members].sum())
@@ -109,7 +109,7 @@ class AlertDesk:
 
     def raise_alerts(self, rows: np.ndarray, batch: Batch, estimates: pl.DataFrame) -> Effects:
         keys, alerted = self.memory.customers.keys[rows], self.alerted
-        own, sent = alerted.intern(keys), ~self._held_out(keys)
+        own, sent = alerted.intern(keys), ~self.held_out(keys)
         alerted["times"][own] = np.c_[estimates["as_of"].to_numpy(), alerted["times"][own, :-1]]
         alerted["customer"][own], alerted["open"][own] = rows, sent
         alerted["probability"][own] = estimates["churn_probability"].to_numpy()
@@ -121,7 +121,7 @@ class AlertDesk:
         if sent.any():
             batch = self.scorer.recalled(rows, batch)
             reasons = [own or [_NO_REASON] for own in self.scorer.bundle.reasons("customer", batch)]
-            records = self._dressed(rows, estimates, reasons).filter(sent)
+            records = self.dressed(rows, estimates, reasons).filter(sent)
             self.digest.note_alerts("alert", records)
             yield Publish("alert", records)
 
@@ -129,7 +129,7 @@ class AlertDesk:
         """Take back the alerts in these rows of `alerted`."""
         self.alerted["open"][own] = False
         self.counts["cleared"] += len(own)
-        records = self._dressed(self.alerted["customer"][own], estimates, [[reason]] * len(own))
+        records = self.dressed(self.alerted["customer"][own], estimates, [[reason]] * len(own))
         origin = {
             "alert_as_of": self.alerted["times"][own, 0],
             "alert_by_event": self.alerted["by_event"][own],
@@ -145,12 +145,10 @@ class AlertDesk:
     def _cap_period(self) -> int:
         return self.policy.cap_period or _CAP_COOLDOWNS * self.memory.config.cooldown
 
-    def _held_out(self, keys: np.ndarray) -> np.ndarray:
+    def held_out(self, keys: np.ndarray) -> np.ndarray:
         return uniform(keys, _HOLDOUT_SALT) < self.policy.holdout
 
-    def _dressed(
-        self, rows: np.ndarray, estimates: pl.DataFrame, reasons: list[list[Reason]]
-    ) -> pl.DataFrame:
+    def dressed(self, rows: np.ndarray, estimates: pl.DataFrame, reasons: list[list[Reason]]) -> pl.DataFrame:
         zones = pl.Series("time_zone", self.zones).gather(self.memory.customers["zone"][rows])
         return estimates.hstack(
             [pl.Series("reasons", [msgspec.json.encode(own).decode() for own in reasons]), zones]

@@ -24,6 +24,7 @@ from churnwatch.streams.router import REJECTED, Rows
 from churnwatch.streams.shard.alerts import AlertDesk
 from churnwatch.streams.shard.answers import Answers
 from churnwatch.streams.shard.digest import Digest
+from churnwatch.streams.shard.edge_alerts import EdgeAlertDesk
 from churnwatch.streams.shard.explanation import explain
 from churnwatch.streams.shard.pending import Pending
 from churnwatch.streams.shard.privacy import Privacy
@@ -61,6 +62,7 @@ class Shard:
         self.digest = Digest(memory)
         self.desk = AlertDesk(self.scorer, self.privacy, self.digest, self.counts)
         self.answers = Answers(self.desk)
+        self.edge_desk = EdgeAlertDesk(self.desk)
 
     def on_rows(self, rows: Rows, source: str | None = None) -> Effects:
         rows = dict(self.pending.unseen(rows, source))
@@ -142,6 +144,7 @@ class Shard:
     def on_alert(self, cutoff: list[float | int] | None, sending: bool, fresh: bool) -> Effects:
         self.state.closing, self.state.sending, self.state.fresh = False, sending, fresh
         yield from self.desk.decide(None if self.state.paused else cutoff)
+        yield from self.edge_desk.decide(sending and not self.state.paused)
         yield from self._answer(self.pending.peek(self.config.calendar.window_end(self.memory.as_of)))
 
     def on_pause(self, paused: bool) -> None:
@@ -236,7 +239,11 @@ class Shard:
             probability[start : start + _CHUNK] = scored.probability
             self.digest.add(level, rows, scored)
             yield Publish("estimate" if level == "customer" else "edge_estimate", scored.estimates)
-            drawn = uniform(subjects(memory, level).keys[rows], memory.as_of) < rate
+            keys = subjects(memory, level).keys[rows]
+            likely = np.flatnonzero(uniform(keys, self.config.calendar.window_end(memory.as_of)) < rate)
+            for tracker in self.trackers:
+                tracker.foresee(level, rows, scored.batch, likely)
+            drawn = uniform(keys, memory.as_of) < rate
             if len(sampled := np.flatnonzero(drawn & self.books[level].can_label(rows))):
                 self.books[level].open(rows[sampled])
                 if level == "customer":
@@ -245,6 +252,8 @@ class Shard:
                 yield Send(TRAINER, "observed", {"level": level, "examples": examples})
             if level == "customer" and self.scorer.bundle.panels[level].models:
                 yield from self.desk.review(rows, scored, wanted)
+        if level == "edge":
+            self.edge_desk.review(everyone, probability)
         for tracker in self.trackers:
             tracker.scored(level, everyone, probability)
 
