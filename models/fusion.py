@@ -13,7 +13,7 @@ _BATCH = 2_000
 _MEMORY = 40_000  # examples; older ones count e times less
 _INDEPENDENT_SHARE = 0.15  # the same customer is sampled again and again, with the same outcome
 _PRIOR_SPREAD = {"slope": 0.03, "level": 0.035}  # labels lag, and refits recalibrate too
-_MODEL_PRIOR_SPREAD = 0.4
+_MODEL_PRIOR_SPREAD = 0.25
 _IGNORED_CORRECTION = np.array([0.1, 0.1])  # of slope and level
 _DRIFT_BATCH = 500
 
@@ -52,7 +52,7 @@ class Fusion:
         weights = np.array([sum(blend.weights.values()), blend.intercept, *others.values()])
         return cls(["slope", "level", *others], weights, np.zeros((len(weights), len(weights))))
 
-    def learn(self, matured: pl.DataFrame) -> None:
+    def learn(self, matured: pl.DataFrame, relevance: float = 1.0) -> None:
         for column in sorted(matured.select(pl.selectors.starts_with("score_")).columns):
             name = column.removeprefix("score_")
             if name not in (BASELINE, *self.names) and matured[column].null_count() < matured.height:
@@ -69,31 +69,38 @@ class Fusion:
             matured["label"].to_numpy(),
         )
         for start in range(0, len(label), _BATCH):
-            self._step(inputs[start : start + _BATCH], label[start : start + _BATCH])
+            self._step(
+                inputs[start : start + _BATCH], label[start : start + _BATCH], _INDEPENDENT_SHARE * relevance
+            )
         errors = (label - matured["probability"].to_numpy()) ** 2
         self.errors += [
             float(part.mean()) for part in np.array_split(errors, max(len(errors) // _DRIFT_BATCH, 1))
         ]
 
-    def _step(self, inputs: np.ndarray, label: np.ndarray) -> None:
+    def fade(self, share: float) -> None:
+        """Keep this share of the evidence so far, and let the prior make up the rest."""
+        prior, start = self._prior(), np.eye(len(self.names))[0]
+        evidence = share * (self.information + prior) @ (self.weights - start)
+        self.information = share * self.information
+        self.weights = start + np.linalg.solve(self.information + prior, evidence)
+        self.weights[2:] = np.maximum(self.weights[2:], 0)
+
+    def _prior(self) -> np.ndarray:
+        return np.diag([_PRIOR_SPREAD.get(name, _MODEL_PRIOR_SPREAD) ** -2 for name in self.names])
+
+    def _step(self, inputs: np.ndarray, label: np.ndarray, worth: float) -> None:
         from river import linear_model, optim
 
-        probability, fading = sigmoid(inputs @ self.weights), np.exp(-len(label) / _MEMORY)
-        curvature = (inputs.T * (probability * (1 - probability) + 1e-3)) @ inputs
-        self.information = fading * self.information + _INDEPENDENT_SHARE * curvature
-        prior = np.array([_PRIOR_SPREAD.get(name, _MODEL_PRIOR_SPREAD) for name in self.names]) ** -2.0
-        root = np.linalg.cholesky(self.information + np.diag(prior))
-        learner = linear_model.LogisticRegression(
-            optim.SGD(_INDEPENDENT_SHARE * len(label)), intercept_lr=0.0
-        )
+        self.fade(np.exp(-len(label) / _MEMORY))
+        probability = sigmoid(inputs @ self.weights)
+        self.information += worth * (inputs.T * (probability * (1 - probability) + 1e-3)) @ inputs
+        root = np.linalg.cholesky(self.information + self._prior())
+        learner = linear_model.LogisticRegression(optim.SGD(worth * len(label)), intercept_lr=0.0)
         for name, weight in zip(self.names, root.T @ self.weights, strict=True):
             learner._weights[name] = weight  # River has no public way to resume from saved weights
         whitened = pl.DataFrame(np.linalg.solve(root, inputs.T), self.names, orient="col")
         learner.learn_many(whitened, pl.Series(label > 0))
-        learned = np.linalg.solve(root.T, [learner.weights[name] for name in self.names])
-        # What fades is replaced by the prior, so evidence has to be renewed to keep its hold.
-        pull = (1 - fading) * prior * (self.weights - np.eye(len(prior))[0])
-        self.weights = learned - np.linalg.solve(root @ root.T, pull)
+        self.weights = np.linalg.solve(root.T, [learner.weights[name] for name in self.names])
         self.weights[2:] = np.maximum(self.weights[2:], 0)
 
     def has_drifted(self) -> bool:

@@ -20,6 +20,7 @@ from churnwatch.schemas.packing import Saved
 _REFIT_SHARE = 0.4
 _EAGER_REFIT_SHARE = 0.15  # after drift, or while the sample is small
 _SMALL_SAMPLE = 8_000
+_KEPT_FITS = 50
 _RECENT = 5_000  # labelled examples by which the live score is judged
 _MIN_JUDGED_PER_CLASS = 30
 _CHANCE_AUC = 0.52
@@ -32,6 +33,7 @@ _FIRST_REST = 4  # refits that a useless model sits out; it doubles with each fa
 class Record:
     unlearned: int = 0  # labels since the last fit
     drifts: int = 0
+    fits: list[list[int]] = field(default_factory=list)  # when, and on how many examples
     judged: dict[str, int] = field(default_factory=dict)  # labels for each model's scores in its trial
     resting: dict[str, int] = field(default_factory=dict)  # refits until its next trial
     failures: dict[str, int] = field(default_factory=dict)
@@ -80,7 +82,7 @@ class Learner:
     def _judge(self, scored: pl.DataFrame) -> None:
         if not scored.height:
             return
-        self.fusion.learn(scored)
+        self.fusion.learn(scored, self._relevance(int(np.median(scored["as_of"].to_numpy()))))
         for name in (name for name in self.panel.models if f"score_{name}" in scored.columns):
             self.record.judged[name] = self.record.judged.get(name, 0) + scored[f"score_{name}"].count()
         self.recent = pl.concat([self.recent, scored.select(self.recent.columns)]).tail(_RECENT).rechunk()
@@ -103,9 +105,16 @@ class Learner:
             if runs and (model := kind.fit(examples, self.panel.models.get(kind.name))):
                 models[kind.name] = model
         base_rate = float(examples.labelled.label.mean())
-        self.panel = replace(self.panel, models=models, base_rate=base_rate)
+        self.record.fits = [*self.record.fits, [examples.as_of, len(examples.labelled)]][-_KEPT_FITS:]
+        self.fusion.fade(self._relevance(examples.as_of))
+        self.panel = replace(self.panel, models=models, base_rate=base_rate, blend=self.fusion.blend())
         self.record.unlearned, self.fusion.errors = 0, []
         return examples
+
+    def _relevance(self, scored_at: int) -> float:
+        """How models did when they had far fewer examples says little about how they do now."""
+        sizes = [size for fitted_at, size in self.record.fits if fitted_at < scored_at]
+        return min(sizes[-1] / self.record.fits[-1][1], 1.0) ** 2 if sizes else 1.0
 
     def _rests(self, kind: type[Model]) -> bool:
         """A model that has earned no weight sits out, unless it was asked for by name or gives curves."""
