@@ -44,6 +44,8 @@ _SENTENCES = {
     "items_live": "items played lately: {:.0f}",
     "items_ever": "items ever played: {:.0f}",
     "items_lapse_rate": "{:.0%} of players lately dropped the same items",
+    "trend_short": "activity is bunched in the last few days",
+    "trend_long": "active lately, but hardly before that",
     "degree": "contacts: {:.0f}",
 }
 
