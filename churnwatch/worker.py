@@ -1,6 +1,7 @@
 """`churnwatch run`: a router, the Faust agents and a trainer, as processes that restart if they fail."""
 
 import faulthandler
+import gc
 import importlib
 import logging
 import multiprocessing
@@ -69,6 +70,7 @@ def supervise(config: Config, finished: Callable[[], bool] | None = None) -> Non
 
 
 def _play(role: str, config: Config, problems: "multiprocessing.queues.SimpleQueue[str]") -> NoReturn:
+    gc.freeze()  # collecting a Kafka client of the parent's would wait for ever on threads that are not here
     stop, status = _stop_on_signals(), 1
     faulthandler.register(signal.SIGUSR1)  # prints where a stuck process is
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()

@@ -33,7 +33,6 @@ def run(data_dir: Path | None, until_caught_up: bool, **given: Any) -> None:
     config.worker.data_dir.mkdir(0o700, parents=True, exist_ok=True)
     start_logging(config.worker.log_format, config.worker.verbose)
     if not until_caught_up:
-        del cluster  # its threads would not survive a fork
         return supervise(config)
     from churnwatch.streams.kafka.catching_up import CatchUp
 

@@ -11,6 +11,7 @@ from churnwatch.schemas.times import NEVER
 from churnwatch.streams.messages import Effects, Publish
 from churnwatch.streams.router import Rows
 from churnwatch.streams.shard.alerts import AlertDesk
+from churnwatch.streams.shard.pending import Pending
 
 _RETURNED = Reason("returned", None, "the customer is active again")
 _RENEWED = Reason("renewed", None, "the customer has renewed")
@@ -19,15 +20,19 @@ _RENEWED = Reason("renewed", None, "the customer has renewed")
 class Answers:
     """Their estimates rest on the last close, with a cancellation's own effect on the subscription."""
 
-    def __init__(self, desk: AlertDesk) -> None:
-        self.desk, self.memory = desk, desk.memory
+    def __init__(self, desk: AlertDesk, pending: Pending) -> None:
+        self.desk, self.pending, self.memory = desk, pending, desk.memory
         self.memory.customers.add("cancellation_answered", np.int64, NEVER)
 
     def answer(self, rows: Rows, fresh: bool, sending: bool) -> Effects:
         """Take rows of the open window. Only `fresh` ones get estimates, and only when `sending`, alerts."""
         cancellations = rows["transactions"].filter("cancel") if "transactions" in rows else pl.DataFrame()
         if fresh and cancellations.height:
+            alerts = self.desk.counts["alerts"]
             yield from self._cancellations(cancellations, sending)
+            if self.desk.counts["alerts"] > alerts:  # a later return may have arrived first
+                rows = self.pending.peek(self.memory.config.calendar.window_end(self.memory.as_of))
+                cancellations = rows["transactions"].filter("cancel")
         if self.desk.alerted["open"].any():
             yield from self._returns(rows, cancellations)
 

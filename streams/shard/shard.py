@@ -61,7 +61,7 @@ class Shard:
         self.scorer = Scorer(memory, self.trackers)
         self.digest = Digest(memory)
         self.desk = AlertDesk(self.scorer, self.privacy, self.digest, self.counts)
-        self.answers = Answers(self.desk)
+        self.answers = Answers(self.desk, self.pending)
         self.edge_desk = EdgeAlertDesk(self.desk)
 
     def on_rows(self, rows: Rows, source: str | None = None) -> Effects:

@@ -3,6 +3,7 @@
 import polars as pl
 from polars.testing import assert_frame_equal
 
+from churnwatch.models.registry import model_names
 from churnwatch.schemas.times import from_datetime
 from churnwatch.simulator import simulate
 from tests.deployment import (
@@ -16,8 +17,8 @@ from tests.deployment import (
 
 
 def test_two_workers_publish_what_a_backtest_does(broker, tmp_path):
-    simulate(tmp_path / "sim", customers=300, days=30, seed=1)
-    with Deployment(broker, tmp_path, horizon="5d", shards=3) as live:
+    simulate(tmp_path / "sim", customers=500, days=30, seed=4)
+    with Deployment(broker, tmp_path, horizon="5d", shards=3, models=None) as live:
         live.command("produce", tmp_path / "sim", "--seal")
         first, second = live.start(), live.start()
         live.command("backtest", tmp_path / "sim", "--out", tmp_path / "files")
@@ -27,6 +28,7 @@ def test_two_workers_publish_what_a_backtest_does(broker, tmp_path):
         )
         assert_frame_equal(from_files.sort("id"), from_topics.sort("id"), check_exact=True)
         assert set(from_files["basis"]) == {"prior", "model"}
+        assert all(from_files[f"score_{name}"].count() for name in model_names())
 
         live.wait_until_closed(from_datetime(from_files["as_of"].max()))
         assert (first.stop(), second.stop()) == (0, 0)

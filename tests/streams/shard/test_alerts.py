@@ -153,3 +153,9 @@ def test_a_cancellation_is_answered_at_once_and_only_a_renewal_clears_it():
     engine.deliver("transactions", [transaction(1, 25.5, 60)])
     assert sent_on(engine, 25.5, "cleared")["alert_id"].to_list() == [alert["id"]]
     assert engine.table("estimate").filter(trigger="window").equals(windows)
+
+    engine.deliver("transactions", [transaction(2, 25.7, 60)])  # it overtook the cancellation before it
+    engine.deliver("transactions", [transaction(2, 25.6, 27, cancel=1)])
+    assert (
+        sent_on(engine, 25.7, "cleared")["alert_id"].to_list() == sent_on(engine, 25.6)["id"].to_list() != []
+    )
