@@ -32,7 +32,7 @@ def main(rate: int) -> None:
         LocalBroker(Path(scratch) / "broker") as broker,
         Deployment(broker.address, Path(scratch), churn="subscription", shards=None, worker=None) as live,
     ):
-        config = live.config
+        config, plays = live.config, live.config.source_topic("plays")
         joined = {"ts": times.iso(today - times.HOUR), "expires_at": expiry}
         live.send("transactions", [joined | {"customer": f"c{n}"} for n in range(steps)])
         live.cluster.create_sources(["plays"])
@@ -51,7 +51,7 @@ def main(rate: int) -> None:
                     sender.send(config.source_topic("transactions"), json.dumps(cancellation).encode())
                     for n in range(round(rate * _STEP_S)):
                         play = b'{"customer":"p%d","item":"i","ts":"%b"}' % (n, now.encode())
-                        sender.producer.produce(config.source_topic("plays"), play)
+                        sender.send(plays, play)
                     sent += 1
                 for record in answers.consume(100, 0.002):
                     asked = config.calendar.moment(json.loads(record.value() or b"")["as_of"]) or 0

@@ -46,6 +46,7 @@ def main() -> None:
         if not type(error).__name__.endswith("KafkaException"):  # by name, to spare the import
             raise
         _fail(f"Kafka: {error.args[0].str()}", 1)
+    gc.freeze()  # spares the exit a last collection
 
 
 def _fail(message: str, status: int) -> None:

@@ -75,7 +75,9 @@ def _record(state: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int
             own.first = own.last = ts
         gap = (ts + utc) // day - (own.last + utc) // day
         apart = abs(ts - own.last) / horizon
-        fast, medium, slow = np.exp(-apart / _FAST), np.exp(-apart / _MEDIUM), np.exp(-apart / _SLOW)
+        fast = medium = slow = 1.0
+        if apart:
+            fast, medium, slow = np.exp(-apart / _FAST), np.exp(-apart / _MEDIUM), np.exp(-apart / _SLOW)
         if ts > own.last:
             own.events_fast *= fast
             own.events_medium *= medium
