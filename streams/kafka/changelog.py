@@ -15,7 +15,7 @@ from churnwatch.streams.kafka.mirror import Mirror
 from churnwatch.streams.kafka.topics import Cluster, internal
 from churnwatch.streams.messages import address_name
 
-_CURSOR = b"cursor"
+_CURSOR, _CLAIM = b"cursor", b"claim"
 _MAX_UNCOMMITTED = 200_000  # records
 _TRANSACTION_TIMEOUT_MS = 300_000
 
@@ -43,6 +43,7 @@ class Changelog:
             delivery_report_only_error=True,
         )
         self.sender.producer.init_transactions(2 * TIMEOUT_S)
+        self._end = self._claim()
         self.cursor = self._read_cursor()
         self._uncommitted = 0
 
@@ -96,9 +97,24 @@ class Changelog:
             self.sender.producer.begin_transaction()
             self._uncommitted = 1
 
+    def _claim(self) -> int:
+        """Returns the offset before which everything can be read.
+
+        A forerunner's last write can leave a transaction open on the partition, which would hide all after it.
+        Our abort closes it, and our commit puts a record at the end for the reader to reach.
+        """
+        producer = self.sender.producer
+        for finish in (producer.abort_transaction, producer.commit_transaction):
+            end = self.cluster.span(self.partition)[1]
+            producer.begin_transaction()
+            self.sender.send(self.partition[0], b"", _CLAIM, self.partition[1])
+            self.sender.flush()
+            finish(2 * TIMEOUT_S)
+        return end
+
     def _read_cursor(self) -> Cursor:
         """Reads backwards, to spare the download of a snapshot that is on the local disk."""
-        (first, end), reach = self.cluster.span(self.partition), 2
+        first, end, reach = self.cluster.span(self.partition)[0], self._end, 6
         while True:
             cursors = [record for record in self._read(max(first, end - reach)) if record.key() == _CURSOR]
             if cursors:
@@ -111,5 +127,5 @@ class Changelog:
 
     def _read(self, start: int) -> list[Message]:
         with closing(reader(self.config)) as consumer:
-            batches = read_range(consumer, *self.partition, start, self.cluster.span(self.partition)[1])
+            batches = read_range(consumer, *self.partition, start, self._end)
             return [record for batch in batches for record in batch]

@@ -11,7 +11,7 @@ from churnwatch.schemas.errors import ChurnwatchError
 
 MAX_MESSAGE_BYTES = 900_000  # under the broker's default limit
 TIMEOUT_S = 30.0
-_SILENCE_S = 120.0
+_SILENCE_S = 45.0
 
 log = logging.getLogger("churnwatch.kafka")
 
