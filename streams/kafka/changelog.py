@@ -100,7 +100,7 @@ class Changelog:
     def _claim(self) -> int:
         """Returns the offset before which everything can be read.
 
-        A forerunner's last write can leave a transaction open on the partition, which would hide all after it.
+        A forerunner's last write can leave a transaction open here, which would hide all after it.
         Our abort closes it, and our commit puts a record at the end for the reader to reach.
         """
         producer = self.sender.producer
