@@ -160,12 +160,14 @@ def run_chaos(folder, faults, seed, customers=200):
                 [{"id": stream} for stream in rejected.elements()], [{"id": s} for s in events]
             ),
         }
-        # Answers between closes take the time of whichever event arrived first, so count them only.
+        # Whether a superseded alert is cleared first depends on the order of arrival, so only alerts compare.
         answers = (
-            Counter((r["type"], r["customer"]) for r in own if r["trigger"] == "event")
+            [r for r in own if r["trigger"] == "event" and r["type"] == "alert"]
             for own in (published_alerts, alerts)
         )
-        found["answers"] = differences(*([{"id": pair} for pair in own.items()] for own in answers))
+        found["answers"] = differences(*([{"id": r["id"]} for r in own] for own in answers))
+        clearings = [{"id": r["alert_id"]} for r in published_alerts if r["type"] == "cleared"]
+        found["clearings"] = differences(clearings, clearings)  # none twice
         return found, recoveries, {"estimates": len(estimates), "alerts": len(alerts)}
 
 
