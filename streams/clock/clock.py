@@ -233,10 +233,9 @@ class Clock:
 
     def _spend(self, candidates: pl.DataFrame) -> list[float | int] | None:
         """The rank and key of the last customer whom the budget covers."""
+        candidates = candidates.sort("rank", "key", descending=True)
         if self.config.alerts.threshold is None:
-            candidates = candidates.sort("rank", "key", descending=True).head(int(self.state.credit))
-        else:
-            candidates = candidates.sort("rank", "key", descending=True)
+            candidates = candidates.head(int(self.state.credit))
         return list(candidates.row(-1)) if candidates.height else None
 
     def _gathered(self, shard: int, reply: Saved) -> list[Saved]:

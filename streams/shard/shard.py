@@ -40,9 +40,12 @@ class ShardState:
     fresh: bool = False  # the last close was the present, not history
     sending: bool = False
     paused: bool = False
-    source_down: bool = False
     bundle: bytes | None = None
     news: dict[str, list[pl.DataFrame]] = field(default_factory=dict)  # from peers, by tracker
+
+    @property
+    def may_alert(self) -> bool:
+        return self.sending and not self.paused
 
 
 class Shard:
@@ -122,7 +125,7 @@ class Shard:
         self, streams: list[str], rates: dict[Level, float], source_down: bool, wanted: int
     ) -> Effects:
         self.memory.streams = frozenset(streams)
-        self.state.source_down = self.scorer.source_down = source_down
+        self.scorer.source_down = source_down
         for tracker in self.trackers:
             if tracker.name in self.state.news:
                 tracker.hear(stack(self.state.news.pop(tracker.name)))
@@ -144,7 +147,7 @@ class Shard:
     def on_alert(self, cutoff: list[float | int] | None, sending: bool, fresh: bool) -> Effects:
         self.state.closing, self.state.sending, self.state.fresh = False, sending, fresh
         yield from self.desk.decide(None if self.state.paused else cutoff)
-        yield from self.edge_desk.decide(sending and not self.state.paused)
+        yield from self.edge_desk.decide(self.state.may_alert)
         yield from self._answer(self.pending.peek(self.config.calendar.window_end(self.memory.as_of)))
 
     def on_pause(self, paused: bool) -> None:
@@ -206,7 +209,7 @@ class Shard:
     def _answer(self, rows: Rows) -> Effects:
         if "customers" in rows:
             self._opt_out(rows["customers"])
-        yield from self.answers.answer(rows, self.state.fresh, self.state.sending and not self.state.paused)
+        yield from self.answers.answer(rows, self.state.fresh, self.state.may_alert)
 
     def _opt_out(self, profiles: pl.DataFrame) -> None:
         self.privacy.choose(profiles.filter(pl.col("opt_out") == 1), self.memory.as_of)
@@ -271,6 +274,7 @@ class Shard:
             "state": vars(self.state),
             "counts": dict(self.counts),
             "as_of": self.memory.as_of,
+            "source_down": self.scorer.source_down,
             "streams": sorted(self.memory.streams),
             "tables": {name: table.save() for name, table in self.memory.tables.items()},
             "trackers": {tracker.name: tracker.save() for tracker in self.trackers},
@@ -293,10 +297,8 @@ class Shard:
         self.pending.load(saved["pending"])
         self.desk.load(saved["desk"])
         self.digest.load(saved["digest"])
-        self.scorer.bundle, self.scorer.source_down = (
-            open_bundle(self.state.bundle, self.config),
-            self.state.source_down,
-        )
+        self.scorer.bundle = open_bundle(self.state.bundle, self.config)
+        self.scorer.source_down = saved["source_down"]
 
 
 def _before(frame: pl.DataFrame, end: int) -> pl.DataFrame:
