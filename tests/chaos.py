@@ -160,15 +160,25 @@ def run_chaos(folder, faults, seed, customers=200):
                 [{"id": stream} for stream in rejected.elements()], [{"id": s} for s in events]
             ),
         }
-        # Whether a superseded alert is cleared first depends on the order of arrival, so only alerts compare.
-        answers = (
-            [r for r in own if r["trigger"] == "event" and r["type"] == "alert"]
-            for own in (published_alerts, alerts)
-        )
-        found["answers"] = differences(*([{"id": r["id"]} for r in own] for own in answers))
-        clearings = [{"id": r["alert_id"]} for r in published_alerts if r["type"] == "cleared"]
-        found["clearings"] = differences(clearings, clearings)  # none twice
+        for kind, ids in (("answers", _event_alerts), ("clearings", _cleared_alerts)):
+            found[kind] = differences(
+                *([{"id": id} for id in ids(own)] for own in (published_alerts, alerts))
+            )
         return found, recoveries, {"estimates": len(estimates), "alerts": len(alerts)}
+
+
+def _event_alerts(records):
+    return [r["id"] for r in records if r["type"] == "alert" and r["trigger"] == "event"]
+
+
+def _cleared_alerts(records):
+    """Not those that a cancellation's alert replaced: it may overtake the return on another partition."""
+    latest, replaced = {}, set()
+    for alert in sorted((r for r in records if r["type"] == "alert"), key=lambda r: r["as_of"]):
+        if alert["trigger"] == "event":
+            replaced.add(latest.get(alert["customer"]))
+        latest[alert["customer"]] = alert["id"]
+    return [r["alert_id"] for r in records if r["type"] == "cleared" and r["alert_id"] not in replaced]
 
 
 def _time(record):

@@ -5,9 +5,10 @@ import polars as pl
 
 from churnwatch.models.base import Batch
 from churnwatch.models.features import billing
+from churnwatch.models.keys import mix
 from churnwatch.schemas.events import EVENT_STREAMS
 from churnwatch.schemas.outputs import Reason
-from churnwatch.schemas.times import NEVER
+from churnwatch.schemas.times import FOREVER, NEVER
 from churnwatch.streams.messages import Effects, Publish
 from churnwatch.streams.router import Rows
 from churnwatch.streams.shard.alerts import AlertDesk
@@ -28,13 +29,13 @@ class Answers:
         """Take rows of the open window. Only `fresh` ones get estimates, and only when `sending`, alerts."""
         cancellations = rows["transactions"].filter("cancel") if "transactions" in rows else pl.DataFrame()
         if fresh and cancellations.height:
+            yield from self._returns(rows, cancellations, earlier_only=True)
             alerts = self.desk.counts["alerts"]
             yield from self._cancellations(cancellations, sending)
             if self.desk.counts["alerts"] > alerts:  # a later return may have arrived first
                 rows = self.pending.peek(self.memory.config.calendar.window_end(self.memory.as_of))
                 cancellations = rows["transactions"].filter("cancel")
-        if self.desk.alerted["open"].any():
-            yield from self._returns(rows, cancellations)
+        yield from self._returns(rows, cancellations)
 
     def _cancellations(self, cancellations: pl.DataFrame, sending: bool) -> Effects:
         memory, desk = self.memory, self.desk
@@ -66,20 +67,29 @@ class Answers:
         if sending and len(chosen):
             yield from desk.raise_alerts(rows[chosen], scored.batch.take(chosen), estimates[chosen])
 
-    def _returns(self, rows: Rows, cancellations: pl.DataFrame) -> Effects:
+    def _returns(self, rows: Rows, cancellations: pl.DataFrame, earlier_only: bool = False) -> Effects:
+        """`earlier_only` leaves out what follows a customer's cancellation, which may replace their alert."""
         alerted, paying = self.desk.alerted, self.memory.config.churn == "subscription"
-        returned_at = np.full(alerted.size, -NEVER)
-        for stream in ("transactions",) if paying else EVENT_STREAMS:
-            if stream in rows:
-                frame = rows[stream]
-                own, times = alerted.find(frame["key"].to_numpy()), frame["ts"].to_numpy()
-                back = (own >= 0) & alerted["open"][own] & (times >= alerted["times"][own, 0])
-                back &= self._counts_as_return(frame, own, paying) if back.any() else False
-                np.minimum.at(returned_at, own[back], times[back])
+        if not alerted["open"].any():
+            return
+        returned_at, cancelled_at = np.full(alerted.size, FOREVER), np.full(alerted.size, FOREVER)
+        cancelling = np.zeros(0, np.uint64)
         if cancellations.height:
-            own = alerted.find(cancellations["key"].to_numpy())
-            returned_at[own[(own >= 0) & (cancellations["ts"].to_numpy() == returned_at[own])]] = -NEVER
-        if len(own := np.flatnonzero(returned_at < -NEVER)):
+            keys, times = cancellations["key"].to_numpy(), cancellations["ts"].to_numpy()
+            own, cancelling = alerted.find(keys), mix(keys, times)
+            if earlier_only:
+                np.minimum.at(cancelled_at, own[own >= 0], times[own >= 0])
+        for frame in (
+            rows[name] for name in (("transactions",) if paying else EVENT_STREAMS) if name in rows
+        ):
+            keys, times = frame["key"].to_numpy(), frame["ts"].to_numpy()
+            own = alerted.find(keys)
+            back = (own >= 0) & alerted["open"][own]
+            back &= (alerted["times"][own, 0] <= times) & (times < cancelled_at[own])
+            if back.any():
+                back &= self._counts_as_return(frame, own, paying) & ~np.isin(mix(keys, times), cancelling)
+                np.minimum.at(returned_at, own[back], times[back])
+        if len(own := np.flatnonzero(returned_at < FOREVER)):
             estimates = self.desk.scorer.score("customer", alerted["customer"][own]).estimates
             yield self.desk.clear(
                 own, _at_event(estimates, returned_at[own]), _RENEWED if paying else _RETURNED

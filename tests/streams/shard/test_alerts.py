@@ -159,3 +159,23 @@ def test_a_cancellation_is_answered_at_once_and_only_a_renewal_clears_it():
     assert (
         sent_on(engine, 25.7, "cleared")["alert_id"].to_list() == sent_on(engine, 25.6)["id"].to_list() != []
     )
+
+
+def test_answers_do_not_depend_on_how_events_are_batched():
+    def answers(batches):
+        engine = trained(threshold=0.0, cooldown="1h").run_to(DAYS)
+        for batch in batches:
+            engine.deliver("transactions", batch)
+        records = pl.concat([engine.table(kind) for kind in ("alert", "cleared")], how="diagonal")
+        records = records.filter(pl.col("as_of").dt.epoch("us") > moment(DAYS))
+        return records.select("customer", "as_of", "type", "id", "alert_id").sort("customer", "as_of")
+
+    # Each customer has a different order of three payments and cancellations.
+    steps = [
+        [{"customer": f"c{n}", "ts": ts(DAYS + 0.2 + step / 4), "cancel": n >> step & 1} for n in range(64)]
+        for step in range(3)
+    ]
+    together = answers([[record for step in steps for record in step]])
+    assert together.equals(answers(steps))
+    stories = together.group_by("customer").agg(pl.col("type").str.join(" "))["type"]
+    assert "cleared alert cleared" in stories
