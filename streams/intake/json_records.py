@@ -1,7 +1,6 @@
 """JSON records to columns. Each record is parsed alone, so a broken one cannot harm its neighbours."""
 
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -9,28 +8,27 @@ import numpy as np
 import polars as pl
 
 from churnwatch.schemas.events import MAX_COLUMNS, MAX_NESTING, MAX_RECORD_BYTES, column_name
+from churnwatch.streams.intake.json_layout import Layout, Scalar
 from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 
 EMPTY = "the record is empty"
 
-_Scalar = str | int | float | bool | None
 _UNREADABLE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 _MAX_BATCH_COLUMNS = 4 * MAX_COLUMNS
+_LEARNED_FROM = 200  # unfamiliar records of a batch
 
 
 class JsonParser:
-    """Flat records with familiar keys become structs, which is several times faster than dicts."""
+    """Records that fit the layout learned so far take a fast path, with the same result."""
 
     def __init__(self) -> None:
-        self._learn([])
+        self._layout = Layout()
 
     def parse(self, source: str, values: Sequence[bytes], offsets: np.ndarray) -> Iterator[RawBatch]:
-        if values and not self._keys:
+        if values and not self._layout:
             self._general(values[:20])
         structs, unusual = self._familiar(values)
-        columns = {
-            column_name(key): list(map(attrgetter(f"f{n}"), structs)) for n, key in enumerate(self._keys)
-        }
+        columns = self._layout.columns(structs)
         frame = _text_frame(columns, np.delete(offsets, unusual) if unusual else offsets)
         if unusual:
             records = self._general([values[at] for at in unusual])
@@ -45,12 +43,12 @@ class JsonParser:
         yield RawBatch(source, frame, lambda wanted: [values[at] for at in np.searchsorted(offsets, wanted)])
 
     def _familiar(self, values: Sequence[bytes]) -> tuple[list[Any], list[int]]:
-        """The records that fit the struct, and the positions of the others."""
+        """The records that fit the layout, and the positions of the others."""
         if not all(values) or max(map(len, values), default=0) > MAX_RECORD_BYTES:
             values = [value if value and len(value) <= MAX_RECORD_BYTES else b"" for value in values]
         structs: list[Any] = []
         unusual: list[int] = []
-        decoded = map(self._decode, values)
+        decoded = map(self._layout.decode, values)
         while True:
             try:
                 structs.extend(decoded)  # keeps what came before a failure, and resumes after it
@@ -58,32 +56,23 @@ class JsonParser:
             except _UNREADABLE:
                 unusual.append(len(structs) + len(unusual))
 
-    def _general(self, values: Sequence[bytes]) -> list[dict[str, _Scalar]]:
-        records: list[dict[str, _Scalar]] = []
-        keys = dict.fromkeys(self._keys)
+    def _general(self, values: Sequence[bytes]) -> list[dict[str, Scalar]]:
+        records: list[dict[str, Scalar]] = []
+        documents = []
         for value in values:
             try:
                 document = _read(value)
                 records.append(flatten(document))
-                keys.update(dict.fromkeys(document))
+                documents.append(document)
             except ValueError as problem:
                 records.append({PROBLEM: str(problem)})
-        if len(self._keys) < len(keys) <= MAX_COLUMNS:
-            # One spelling for each column; records with another stay on this path.
-            plain = (key for key in reversed(keys) if key.isprintable() and not {'"', "\\"} & set(key))
-            self._learn(sorted({column_name(key): key for key in plain}.values()))
+        self._layout.learn(documents[:: len(documents) // _LEARNED_FROM + 1])
         return records
 
-    def _learn(self, keys: list[str]) -> None:
-        fields: list[Any] = [(f"f{n}", _Scalar, None) for n in range(len(keys))]
-        spellings = {f"f{n}": key for n, key in enumerate(keys)}
-        record = msgspec.defstruct("Record", fields, rename=spellings, gc=False, forbid_unknown_fields=True)
-        self._keys, self._decode = keys, msgspec.json.Decoder(record).decode
 
-
-def flatten(document: dict[str, Any]) -> dict[str, _Scalar]:
+def flatten(document: dict[str, Any]) -> dict[str, Scalar]:
     """Nested fields get dotted names; the items of a list are numbered from zero."""
-    flat: dict[str, _Scalar] = {}
+    flat: dict[str, Scalar] = {}
 
     def visit(prefix: str, fields: Any, depth: int) -> None:
         if depth > MAX_NESTING:

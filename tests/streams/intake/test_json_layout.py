@@ -1,0 +1,38 @@
+import json
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from churnwatch.streams.intake.json_layout import Layout
+from churnwatch.streams.intake.json_records import JsonParser, flatten
+from churnwatch.streams.intake.raw import OFFSET
+
+KEYS = st.sampled_from(["a", "A", "b", "a.b", "0", 'q"'])
+SCALARS = st.none() | st.booleans() | st.integers(-5, 5) | st.sampled_from([0.5, "x", ""])
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner), max_leaves=6
+)
+
+
+@given(st.lists(st.dictionaries(KEYS, VALUES), min_size=1, max_size=6))
+def test_a_record_reads_the_same_whatever_came_before(documents):
+    parser, values = JsonParser(), [json.dumps(document).encode() for document in documents]
+    expected = [{name: str(value) for name, value in flatten(document).items()} for document in documents]
+    for _ in range(2):
+        (batch,) = parser.parse("test", values, np.arange(len(values)))
+        rows = batch.frame.to_dicts()
+        assert [{k: v for k, v in row.items() if v is not None and k != OFFSET} for row in rows] == expected
+
+
+def test_nested_records_become_familiar():
+    layout = Layout()
+    layout.learn([{"user": {"id": "a"}, "basket": [{"sku": 1}, {"sku": 2}]}])
+    structs = [
+        layout.decode(line) for line in (b'{"user": null, "basket": [{"sku": 7}]}', b'{"user": {"id": 3}}')
+    ]
+    assert layout.columns(structs) == {
+        "user.id": [None, 3],
+        "basket.0.sku": [7, None],
+        "basket.1.sku": [None, None],
+    }
