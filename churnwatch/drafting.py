@@ -69,7 +69,7 @@ def draft_from_topics(config: Config) -> tuple[dict[str, Any], list[str]]:
                 first, end = cluster.span(partition)
                 for records in list(read_range(consumer, *partition, max(first, end - _SAMPLE_RECORDS), end)):
                     values: list[Any] = [record.value() for record in records]
-                    yield from parser_for(config, topic).parse(topic, values, np.arange(len(values)))
+                    yield from parser_for(config).parse(topic, values, np.arange(len(values)))
 
     ours = ("_", "churn.", f"{config.name}.")
     topics = sorted(

@@ -1,15 +1,15 @@
 """Avro through a Confluent schema registry, in and out."""
 
+import io
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import fastavro
 import msgspec
 import numpy as np
-from confluent_kafka.schema_registry import SchemaRegistryClient, topic_record_subject_name_strategy
-from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
-from confluent_kafka.serialization import MessageField, SerializationContext
 from httpx2 import HTTPError
 
 from churnwatch.schemas.avro import avro_schema
@@ -20,6 +20,7 @@ from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 from churnwatch.streams.kafka.clients import Unreachable
 
 _UNKNOWN_SCHEMA = 40403
+_HEADER_BYTES = 5  # a zero, then the schema's id
 
 
 def _registry(config: Config) -> SchemaRegistryClient:
@@ -31,9 +32,8 @@ def _registry(config: Config) -> SchemaRegistryClient:
 class AvroParser:
     """Each record is read with the schema that wrote it, so fields may come and go. JSON passes through."""
 
-    def __init__(self, config: Config, topic: str) -> None:
-        self._read, self._json = AvroDeserializer(_registry(config)), JsonParser()
-        self._context = SerializationContext(topic, MessageField.VALUE)
+    def __init__(self, config: Config) -> None:
+        self._registry, self._json, self._schemas = _registry(config), JsonParser(), dict[bytes, Any]()
 
     def parse(self, source: str, values: Sequence[bytes], offsets: np.ndarray) -> Iterator[RawBatch]:
         problems: dict[int, str] = {}
@@ -55,7 +55,7 @@ class AvroParser:
         if not value or value[0] or len(value) > MAX_RECORD_BYTES:
             return value
         try:
-            return msgspec.json.encode(self._read(value, self._context))
+            return msgspec.json.encode(self._read(value))
         except HTTPError as error:  # the record may be fine, so it must not be rejected
             raise Unreachable(f"cannot reach the schema registry: {type(error).__name__}") from None
         except SchemaRegistryError as error:
@@ -66,27 +66,36 @@ class AvroParser:
             problems[offset] = "not valid Avro"
         return b""
 
+    def _read(self, value: bytes) -> Any:
+        """The registry client's own deserialiser spends five times as long on each record."""
+        record = io.BytesIO(value)
+        if (header := record.read(_HEADER_BYTES)) not in self._schemas:
+            self._schemas[header] = self._parsed(self._registry.get_schema(int.from_bytes(header)), {})
+        return fastavro.schemaless_reader(record, self._schemas[header])
+
+    def _parsed(self, schema: Schema, named: dict[str, Any]) -> Any:
+        for reference in schema.references or ():
+            self._parsed(
+                self._registry.get_version(str(reference.subject), reference.version or 1).schema, named
+            )
+        return fastavro.parse_schema(json.loads(schema.schema_str or ""), named)
+
 
 class AvroWriter:
     """Subjects are `<topic>-churnwatch.<type>`, since a topic holds several types."""
 
     def __init__(self, config: Config) -> None:
-        self._registry, self._writers = _registry(config), dict[str, AvroSerializer]()
+        self._registry = _registry(config)
 
-    def encode(self, kind: str, topic: str, lines: list[bytes]) -> list[Any]:
-        if kind not in self._writers:
-            settings = {"subject.name.strategy": topic_record_subject_name_strategy}
-            self._writers[kind] = AvroSerializer(self._registry, json.dumps(avro_schema(kind)), conf=settings)
-        context, known = (
-            SerializationContext(topic, MessageField.VALUE),
-            {f["name"] for f in avro_schema(kind)["fields"]},
+    def encode(self, kind: str, topic: str, lines: list[bytes]) -> list[bytes]:
+        schema = avro_schema(kind)
+        known, parsed = {field["name"] for field in schema["fields"]}, fastavro.parse_schema(schema)
+        number = self._registry.register_schema(
+            f"{topic}-churnwatch.{kind}", Schema(json.dumps(schema), "AVRO")
         )
-        records = map(msgspec.json.decode, lines)
-        return [
-            self._writers[kind](
-                {name: value for name, value in record.items() if name in known}
-                | {"extra": {name: value for name, value in record.items() if name not in known}},
-                context,
-            )
-            for record in records
-        ]
+        header, values = number.to_bytes(_HEADER_BYTES), []
+        for record in map(msgspec.json.decode, lines):
+            record["extra"] = {name: value for name, value in record.items() if name not in known}
+            fastavro.schemaless_writer(buffer := io.BytesIO(), parsed, record)
+            values.append(header + buffer.getvalue())
+        return values

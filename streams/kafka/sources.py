@@ -17,18 +17,18 @@ def source_name(partition: Partition) -> str:
     return f"{partition[0]}/{partition[1]}"
 
 
-def parser_for(config: Config, topic: str) -> Any:
+def parser_for(config: Config) -> Any:
     if not config.registry.url:
         return JsonParser()
     from churnwatch.streams.kafka.avro import AvroParser
 
-    return AvroParser(config, topic)
+    return AvroParser(config)
 
 
 class SourceDecoder:
     def __init__(self, config: Config) -> None:
         self.topics = source_topics(config)
-        self._parsers = {topic: parser_for(config, topic) for topic in self.topics}
+        self._parsers = {topic: parser_for(config) for topic in self.topics}
         self._decoders = {
             topic: [Decoder(stream, config) for stream in streams] for topic, streams in self.topics.items()
         }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
@@ -55,6 +56,17 @@ def test_avro_is_read_across_schema_versions(registry):
         ("c", moment(0), None),
     ]
     assert rows["rejected"].select("reason", "original").rows() == [("not valid Avro", new[:7])]
+
+
+def test_avro_follows_references_to_other_schemas(registry):
+    usage = {"type": "record", "name": "Usage", "fields": [{"name": "steps", "type": "int"}]}
+    registry.register_schema("usage", Schema(json.dumps(usage), "AVRO"))
+    fields = [{"name": name, "type": "string"} for name in ("customer", "ts")]
+    log = {"type": "record", "name": "Log", "fields": [*fields, {"name": "usage", "type": "Usage"}]}
+    write = AvroSerializer(registry, Schema(json.dumps(log), "AVRO", [SchemaReference("Usage", "usage", 1)]))
+    value = write({"customer": "a", "ts": ts(0), "usage": {"steps": 9}}, CONTEXT)
+    rows = decoded(Config.checked({"registry": {"url": "mock://"}}), "app_logs", [value])
+    assert rows["app_logs"]["n:usage.steps"].to_list() == [9]
 
 
 @pytest.mark.parametrize("kind", ["estimate", "edge_estimate", "rejected"])
