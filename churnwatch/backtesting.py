@@ -17,6 +17,7 @@ from churnwatch.schemas.times import NEVER
 from churnwatch.streams.intake.decoder import Decoder
 from churnwatch.streams.intake.files import find_files, read_stream
 from churnwatch.streams.intake.sorting import TimeSorter
+from churnwatch.streams.intake.timestamps import EARLIEST
 from churnwatch.streams.replay import Replay
 from churnwatch.streams.router import REJECTED, Rows, decode_batch
 
@@ -59,11 +60,10 @@ def run_backtest(
         replay = Replay(config, files.take)
         try:
             last = _sort(source, sorter, replay)
-            until = until if until is not None or last == NEVER else config.calendar.window_end(last)
-            first = None
-            for reached in replay.run(sorter, until) if until is not None else ():
-                first = first or (reached if reached > config.window + times.DAY else None)
-                progress("Replaying", (reached - first + 1) / (until - first + 1) if first and until else 0)
+            if last > NEVER:
+                _replay(
+                    replay, sorter, config.calendar.window_end(last) if until is None else until, progress
+                )
         finally:
             files.close()
         if last == NEVER:
@@ -93,6 +93,14 @@ def _sort(source: Iterator[Rows], sorter: TimeSorter, replay: Replay) -> int:
             sorter.add(stream, frame)
             last = max(last, int(frame["due"].to_numpy().max())) if stream in EVENT_STREAMS else last
     return last
+
+
+def _replay(replay: Replay, sorter: TimeSorter, until: int, progress: Progress) -> None:
+    first = None
+    for reached in replay.run(sorter, until):
+        if reached > EARLIEST:  # profiles without a time come long before
+            first = first or reached
+            progress("Replaying", (reached - first + 1) / (until - first + 1))
 
 
 def _why_empty(files: OutputFiles) -> str:

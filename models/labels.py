@@ -10,6 +10,7 @@ from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, FOREVER, HOUR, NEVER
 
 _LONGEST_WAIT = 800 * DAY
+_ALL = slice(None)
 _CASE = np.dtype([("subject", "u8"), ("as_of", "i8"), ("expiry", "i8"), ("due", "i8"), ("renewed", "?")])
 
 
@@ -21,10 +22,11 @@ def by_subscription(memory: Memory, level: Level) -> bool:
     return level == "customer" and memory.config.churn == "subscription"
 
 
-def scored_rows(memory: Memory, level: Level) -> np.ndarray:
-    if by_subscription(memory, level):
-        return np.flatnonzero(memory.customers["billing"]["expiry"] >= memory.as_of - memory.config.horizon)
-    return rhythm.active_rows(memory, subjects(memory, level))
+def scored_rows(memory: Memory, level: Level, among: np.ndarray | slice = _ALL) -> np.ndarray:
+    """Positions in `among`; without it, rows of the level's table."""
+    table = subjects(memory, level)
+    last = table["billing"]["expiry"] if by_subscription(memory, level) else table["rhythm"]["last"]
+    return np.flatnonzero(last[among] >= memory.as_of - memory.config.horizon)
 
 
 def ending_spells(memory: Memory, events: Events) -> tuple[np.ndarray, np.ndarray]:
@@ -82,11 +84,13 @@ class LabelBook:
         rows = table.find(cases["subject"])
         cases, rows = cases[rows >= 0], rows[rows >= 0]
         stayed = cases["renewed"] if paying else table["rhythm"]["last"][rows] >= cases["as_of"]
+        days = np.full(len(rows), np.nan) if paying else rhythm.describe(memory, table, rows)["days_horizon"]
         return pl.DataFrame(
             {
                 "subject": cases["subject"],
                 "as_of": cases["as_of"],
                 "label": (~stayed).astype(np.int8),
+                "active_days": days.astype(np.float32),
                 "watched_from": cases["expiry" if paying else "as_of"],
             }
         )

@@ -49,9 +49,13 @@ class Sample:
         if not labels.height or not self.waiting.height:
             return pl.DataFrame()
         hidden = down_share(outages, labels["watched_from"].to_numpy(), self.config.horizon) > _MAX_DOWN_SHARE
-        labels = labels.select(*_CASE, "label", hidden=hidden)
+        labels = labels.select(*_CASE, "label", "active_days", hidden=hidden)
         found = self.waiting.select(_CASE).join(labels, on=_CASE, how="left", maintain_order="left")
-        matured = self.waiting.with_columns(found["label"]).filter(~found["hidden"]).sort(_CASE)
+        matured = (
+            self.waiting.with_columns(found["label"], found["active_days"])
+            .filter(~found["hidden"])
+            .sort(_CASE)
+        )
         self.waiting = self.waiting.filter(found["label"].is_null())
         self.labelled = _stack([self.labelled, matured])
         if self.labelled.height > 1.1 * MAX_LABELLED:

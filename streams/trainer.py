@@ -23,11 +23,10 @@ class Trainer:
         self.curve = UNFITTED
         self.issued: dict[str, Saved] = {}  # how the last bundle combined its models
 
-    def on_observed(self, level: Level, **parts: pl.DataFrame | None) -> None:
+    def on_observed(self, level: Level, **parts: pl.DataFrame) -> None:
         """Examples, labels and ends of spells from a shard."""
         for name, frame in parts.items():
-            if frame is not None:
-                self.learners[level].sample.queued[name].append(frame)
+            self.learners[level].sample.queued[name].append(frame)
 
     def on_forget(self, keys: np.ndarray) -> None:
         for learner in self.learners.values():

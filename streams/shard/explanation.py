@@ -30,10 +30,12 @@ def explain(desk: AlertDesk, key: int, closing: bool) -> Saved:
         "opted_out": bool(desk.privacy.opted_out(keys)[0]),
         "alerts": [iso(at) for at in desk.alerted["times"][own] if at > NEVER] if own >= 0 else [],
     }
-    if memory.config.keeps_state_only or rows[0] not in scored_rows(memory, "customer"):
-        return answer | ({"state": "not scored"} if memory.config.keeps_state_only else {})
-    scored, edges = scorer.score("customer", rows), scored_rows(memory, "edge")
-    edges, items = edges[memory.edges["customer"][edges] == rows[0]], []
+    if memory.config.keeps_state_only:
+        return answer | {"state": "not scored"}
+    if not len(scored_rows(memory, "customer", rows)):
+        return answer
+    scored, edges = scorer.score("customer", rows), np.flatnonzero(memory.edges["customer"] == rows[0])
+    edges, items = edges[scored_rows(memory, "edge", edges)], []
     if len(edges):
         riskiest = scorer.score("edge", edges).estimates.sort("churn_probability", descending=True)
         items = riskiest.select("item", "churn_probability").head(_MAX_ITEMS).to_dicts()

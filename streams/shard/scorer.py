@@ -8,8 +8,6 @@ import polars as pl
 from churnwatch.models.base import Batch, Features, Level, Memory, Tracker
 from churnwatch.models.bundle import Bundle
 from churnwatch.models.curve import earliest_churn, median_days
-from churnwatch.models.examples import FEATURE
-from churnwatch.models.labels import subjects
 from churnwatch.schemas.outputs import SURVIVAL_COLUMNS
 
 
@@ -43,7 +41,7 @@ class Scorer:
         batch = batch or self.describe(level, rows)
         probability, scores = self.bundle.score(level, batch, config)
         numbers = {f"score_{name}": score for name, score in scores.items()}
-        columns, survival = self._ids(level, rows) | {"churn_probability": probability}, None
+        columns, survival = self.ids(level, rows) | {"churn_probability": probability}, None
         if level == "customer":
             survival = self.bundle.survival(batch, probability, config)
             numbers |= dict(zip(SURVIVAL_COLUMNS, survival.T, strict=True))
@@ -63,24 +61,7 @@ class Scorer:
         }
         return Scored(batch, probability, numbers, pl.DataFrame(columns, nan_to_null=True))
 
-    def examples(self, level: Level, rows: np.ndarray, scored: Scored, sampled: np.ndarray) -> pl.DataFrame:
-        """The rows at positions `sampled`, as the trainer takes them."""
-        memory, rows = self.memory, rows[sampled]
-        keys = {name: ids for name, ids in self._ids(level, rows).items() if isinstance(ids, np.ndarray)}
-        numbers = {FEATURE + name: column for name, column in scored.batch.features.items()}
-        numbers |= scored.numbers | {"probability": scored.probability}
-        names = sorted(numbers)
-        block = np.array([numbers[name][sampled] for name in names], np.float32)
-        fixed = {
-            "subject": subjects(memory, level).keys[rows],
-            "as_of": np.full(len(rows), memory.as_of),
-            "modelled": np.full(len(rows), bool(self.bundle.panels[level].models)),
-        }
-        for tracker in self.trackers:
-            fixed |= tracker.evidence(level, rows)
-        return pl.DataFrame(keys | fixed).hstack(pl.DataFrame(block, names, orient="col"))
-
-    def _ids(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series | np.ndarray]:
+    def ids(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series | np.ndarray]:
         memory = self.memory
         owners = rows if level == "customer" else memory.edges["customer"][rows]
         ids = {"customer": memory.customers.ids.gather(owners), "key": memory.customers.keys[owners]}

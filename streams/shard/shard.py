@@ -10,24 +10,25 @@ from churnwatch.models.base import LEVELS, Events, Level, Memory
 from churnwatch.models.bundle import open_bundle
 from churnwatch.models.features import TRACKERS
 from churnwatch.models.features.plays import HISTORY
-from churnwatch.models.keys import shard_of, uniform
-from churnwatch.models.labels import LabelBook, ending_spells, scored_rows, subjects
+from churnwatch.models.keys import shard_of
+from churnwatch.models.labels import scored_rows
 from churnwatch.models.registry import chosen_models
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.events import CALLS_RECEIVED
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, NEVER
-from churnwatch.streams.intake.decoder import rejected_frame
 from churnwatch.streams.intake.sorting import stack
-from churnwatch.streams.messages import CLOCK, TRAINER, Effects, Publish, Send, Show
+from churnwatch.streams.messages import CLOCK, Effects, Publish, Send, Show
 from churnwatch.streams.router import REJECTED, Rows
 from churnwatch.streams.shard.alerts import AlertDesk
 from churnwatch.streams.shard.answers import Answers
 from churnwatch.streams.shard.digest import Digest
 from churnwatch.streams.shard.edge_alerts import EdgeAlertDesk
 from churnwatch.streams.shard.explanation import explain
+from churnwatch.streams.shard.gate import Gate
 from churnwatch.streams.shard.pending import Pending
 from churnwatch.streams.shard.privacy import Privacy
+from churnwatch.streams.shard.sampler import Sampler
 from churnwatch.streams.shard.scorer import Scorer
 
 _CHUNK = 16_384  # subjects scored together; their features stay in the cache
@@ -55,14 +56,12 @@ class Shard:
         self.memory = memory = Memory(config, number)
         memory.customers.add("heard_at", np.int64, NEVER)  # the last window with a row of any kind
         memory.customers.add("known", np.bool_)  # false for a number that was only ever called
-        memory.customers.add("sampled", np.bool_)
-        memory.customers.add("ended_after", np.int64, NEVER)
         kinds = (*TRACKERS, *(model.tracker for model in chosen_models(config) if model.tracker))
         self.trackers = [kind(memory) for kind in kinds]
-        self.books = {level: LabelBook(memory, level) for level in LEVELS}
         self.pending, self.privacy = Pending(memory, self.counts), Privacy(memory)
         self.scorer = Scorer(memory, self.trackers)
-        self.digest = Digest(memory)
+        self.digest, self.sampler = Digest(memory), Sampler(self.scorer)
+        self.gate = Gate(self.pending, self.privacy, self.digest, self.counts)
         self.desk = AlertDesk(self.scorer, self.privacy, self.digest, self.counts)
         self.answers = Answers(self.desk, self.pending)
         self.edge_desk = EdgeAlertDesk(self.desk)
@@ -72,8 +71,8 @@ class Shard:
         if "erasures" in rows:
             yield from self._erase(rows.pop("erasures"))
         if REJECTED in rows:
-            yield self._reject(rows.pop(REJECTED))
-        yield from self._admit(rows, source or "input")
+            yield self.gate.reject(rows.pop(REJECTED))
+        yield from self.gate.admit(rows, source or "input")
         if "customers" in rows:  # an opt-out without a time holds from the moment it is known
             self._opt_out(rows["customers"].filter(pl.col("ts") == NEVER))
         if not self.state.closing and (end := self._open_until()):
@@ -85,31 +84,21 @@ class Shard:
         events = self._located(self.pending.take(as_of))
         if "customers" in events:
             self.privacy.choose(events["customers"], as_of)
-        churned, churned_at = ending_spells(memory, events) if scoring else (np.zeros(0, int),) * 2
+        if scoring:
+            yield from self.sampler.report_churns(events)
         for tracker in self.trackers:
             tracker.apply(events)
         self.desk.apply(events)
-        watched = memory.customers["sampled"][churned]
-        churns = pl.DataFrame(
-            {"key": memory.customers.keys[churned[watched]], "churned_at": churned_at[watched]}
-        )
-        for level, book in self.books.items():
-            observed = {
-                "labels": book.mature(events),
-                "churns": churns if level == "customer" and churns.height else None,
-            }
-            if any(part is not None for part in observed.values()):
-                yield Send(TRAINER, "observed", observed | {"level": level})
-        volumes = {stream: frame["key"].n_unique() for stream, frame in events.items() if scoring}
+        yield from self.sampler.report_labels(events)
         if as_of // _TIDY_EVERY > previous // _TIDY_EVERY:
             self._tidy()
         if scoring:
             yield from self._tell()
         reply = {
             "shard": self.number,
-            "volumes": volumes,
+            "volumes": {stream: frame["key"].n_unique() for stream, frame in events.items() if scoring},
             "population": {level: len(scored_rows(memory, level)) if scoring else 0 for level in LEVELS},
-            "labelling": any(len(book.cases) for book in self.books.values()),
+            "labelling": self.sampler.is_waiting,
             "counts": self.totals(),
         }
         yield Send(CLOCK, "sealed", reply)
@@ -163,44 +152,15 @@ class Shard:
         customers = int(self.memory.customers["known"].sum())
         return {**self.counts, "customers": customers, "edges": self.memory.edges.size}
 
-    def _admit(self, rows: Rows, source: str) -> Effects:
-        for stream in rows:
-            rows[stream], gone = self.privacy.screen(stream, rows[stream])
-            self.pending.add(stream, rows[stream])
-            if gone.height and stream != CALLS_RECEIVED:
-                blank, reasons = np.zeros(gone.height, np.uint64), ["the customer was erased"] * gone.height
-                offsets = gone["offset"].to_numpy()
-                yield self._reject(
-                    rejected_frame(stream, source, offsets, blank, reasons, [b""] * gone.height)
-                )
-
-    def _reject(self, rejected: pl.DataFrame) -> Publish:
-        self.counts["rejected"] += rejected.height
-        self.digest.note_rejects(rejected)
-        erased = pl.Series(self.privacy.is_erased(rejected["key"].to_numpy()))
-        originals = rejected["original"].zip_with(~erased, pl.Series([b""] * rejected.height))
-        return Publish("rejected", rejected.with_columns(originals, as_of=self._last_close()))
-
     def _erase(self, erasures: pl.DataFrame) -> Effects:
-        erasures = erasures.unique("key", maintain_order=True)
-        erasures = erasures.filter(~self.privacy.is_erased(erasures["key"].to_numpy()))
         keys = erasures["key"].to_numpy()
-        self.privacy.erase(keys)
         self.digest.forget(keys)
         self.memory.customers.remove(keys)
         for tracker in self.trackers:
             tracker.forget(keys)
-        for book in (*self.books.values(), self.desk.book):
+        for book in (*self.sampler.books.values(), self.desk.book):
             book.drop_unknown()
-        yield from self._admit(self.pending.rewrite(), "pending")
-        own = erasures.filter(shard_of(keys, self.config.shards) == self.number)
-        if own.height:
-            self.counts["erased"] += own.height
-            yield Send(TRAINER, "forget", {"keys": own["key"].to_numpy()})
-            yield Publish("erased", own.select("customer", "key", as_of=self._last_close()))
-
-    def _last_close(self) -> pl.Expr:
-        return pl.lit(max(self.memory.as_of, 0), pl.Int64)
+        yield from self.gate.bar(erasures)
 
     def _open_until(self) -> int | None:
         started = self.memory.as_of > NEVER and not self.config.keeps_state_only
@@ -234,7 +194,7 @@ class Shard:
         return (Send(shard, "news", {"news": letters[shard]}) for shard in sorted(letters))
 
     def _score_level(self, level: Level, rate: float, wanted: int) -> Effects:
-        memory, everyone = self.memory, scored_rows(self.memory, level)
+        everyone = scored_rows(self.memory, level)
         probability = np.empty(len(everyone))
         for start in range(0, len(everyone), _CHUNK):
             rows = everyone[start : start + _CHUNK]
@@ -242,17 +202,7 @@ class Shard:
             probability[start : start + _CHUNK] = scored.probability
             self.digest.add(level, rows, scored)
             yield Publish("estimate" if level == "customer" else "edge_estimate", scored.estimates)
-            keys = subjects(memory, level).keys[rows]
-            likely = np.flatnonzero(uniform(keys, self.config.calendar.window_end(memory.as_of)) < rate)
-            for tracker in self.trackers:
-                tracker.foresee(level, rows, scored.batch, likely)
-            drawn = uniform(keys, memory.as_of) < rate
-            if len(sampled := np.flatnonzero(drawn & self.books[level].can_label(rows))):
-                self.books[level].open(rows[sampled])
-                if level == "customer":
-                    memory.customers["sampled"][rows[sampled]] = True
-                examples = self.scorer.examples(level, rows, scored, sampled)
-                yield Send(TRAINER, "observed", {"level": level, "examples": examples})
+            yield from self.sampler.draw(level, rows, scored, rate)
             if level == "customer" and self.scorer.bundle.panels[level].models:
                 yield from self.desk.review(rows, scored, wanted)
         if level == "edge":
@@ -278,7 +228,7 @@ class Shard:
             "streams": sorted(self.memory.streams),
             "tables": {name: table.save() for name, table in self.memory.tables.items()},
             "trackers": {tracker.name: tracker.save() for tracker in self.trackers},
-            "books": {level: book.save() for level, book in self.books.items()},
+            "books": {level: book.save() for level, book in self.sampler.books.items()},
             "pending": self.pending.save(),
             "desk": self.desk.save(),
             "digest": self.digest.save(),
@@ -292,7 +242,7 @@ class Shard:
             self.memory.table(name).load(table)
         for tracker in (tracker for tracker in self.trackers if tracker.name in saved["trackers"]):
             tracker.load(saved["trackers"][tracker.name])
-        for level, book in self.books.items():
+        for level, book in self.sampler.books.items():
             book.load(saved["books"][level])
         self.pending.load(saved["pending"])
         self.desk.load(saved["desk"])
