@@ -145,6 +145,7 @@ class Model(ABC):
     levels: ClassVar[tuple[Level, ...]] = ("customer",)
     needs: ClassVar[tuple[str, ...]] = ()  # streams, all of which must have been seen
     tracker: ClassVar[type[Tracker] | None] = None
+    first_weight: ClassVar[float] = 0.1  # in the fusion, until labels say otherwise
 
     @classmethod
     @abstractmethod

@@ -22,6 +22,7 @@ class Examples:
     Columns of `frame`:
       as_of, subject, key   the close, the subject's key, and its customer's key; edges also have `item_key`
       label                 1 for churn, 0 for not; null while its period is open or if an outage hid it
+      active_days           in the label's period; NaN for a subscription
       days, churned         customers only: days from `as_of` to churn or, if not `churned`, to censoring
       probability, score_<model>, survival_<n>d    as published at the time; scores are null under the prior
       modelled              whether they came from a model
@@ -40,6 +41,10 @@ class Examples:
 
     def where(self, mask: np.ndarray | pl.Expr) -> "Examples":
         return replace(self, frame=self.frame.filter(mask))
+
+    @property
+    def by_subscription(self) -> bool:
+        return self.level == "customer" and self.config.churn == "subscription"
 
     @cached_property
     def labelled(self) -> "Examples":

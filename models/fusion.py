@@ -1,12 +1,13 @@
 """One score from the models' scores, learned online from what they said at the time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from churnwatch.models.linear import logit, sigmoid
-from churnwatch.models.registry import BASELINE
+from churnwatch.models.registry import BASELINE, model_class
 from churnwatch.schemas.packing import Saved
 
 _BATCH = 2_000
@@ -34,7 +35,7 @@ class Blend:
 
 @dataclass
 class Fusion:
-    """Stacking and calibration in one online logistic regression, which starts as the baseline alone.
+    """Stacking and calibration in one online logistic regression, from each model's first weight.
 
     Its inputs are the baseline's log-odds, a constant, and each other model's departure from the baseline.
     They are whitened by the information so far, which makes River's gradient step a Newton step: large
@@ -52,12 +53,18 @@ class Fusion:
         weights = np.array([sum(blend.weights.values()), blend.intercept, *others.values()])
         return cls(["slope", "level", *others], weights, np.zeros((len(weights), len(weights))))
 
+    def admit(self, names: Iterable[str]) -> None:
+        for name in sorted(set(names) - {BASELINE, *self.names}):
+            self.names = [*self.names, name]
+            self.weights = np.r_[self.weights, model_class(name).first_weight]
+            self.information = np.pad(self.information, (0, 1))
+
+    def influence(self, name: str) -> float:
+        """How far a model typically moves the published log-odds."""
+        at = self.names.index(name)
+        return float(self.weights[at] * np.sqrt(self.information[at, at] / (self.information[1, 1] + 1e-9)))
+
     def learn(self, matured: pl.DataFrame, relevance: float = 1.0) -> None:
-        for column in sorted(matured.select(pl.selectors.starts_with("score_")).columns):
-            name = column.removeprefix("score_")
-            if name not in (BASELINE, *self.names) and matured[column].null_count() < matured.height:
-                self.names, self.weights = [*self.names, name], np.r_[self.weights, 0.0]
-                self.information = np.pad(self.information, (0, 1))
         baseline = logit(matured[f"score_{BASELINE}"].to_numpy())
         scores = (
             matured.get_column(f"score_{name}", default=matured[f"score_{BASELINE}"])
@@ -79,7 +86,8 @@ class Fusion:
 
     def fade(self, share: float) -> None:
         """Keep this share of the evidence so far, and let the prior make up the rest."""
-        prior, start = self._prior(), np.eye(len(self.names))[0]
+        prior = self._prior()
+        start = np.array([1.0, 0.0, *(model_class(name).first_weight for name in self.names[2:])])
         evidence = share * (self.information + prior) @ (self.weights - start)
         self.information = share * self.information
         self.weights = start + np.linalg.solve(self.information + prior, evidence)

@@ -17,7 +17,7 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
 
 # Shares of the sample that must be new since the last fit.
-_REFIT_SHARE = 0.4
+_REFIT_SHARE = 0.25
 _EAGER_REFIT_SHARE = 0.15  # after drift, or while the sample is small
 _SMALL_SAMPLE = 8_000
 _KEPT_FITS = 50
@@ -25,7 +25,7 @@ _RECENT = 5_000  # labelled examples by which the live score is judged
 _MIN_JUDGED_PER_CLASS = 30
 _CHANCE_AUC = 0.52
 _TRIAL_EXAMPLES = 20_000
-_USELESS_WEIGHT = 0.05
+_USELESS_INFLUENCE = 0.04  # log-odds
 _FIRST_REST = 4  # refits that a useless model sits out; it doubles with each failed trial
 
 
@@ -64,6 +64,8 @@ class Learner:
     def adopt(self, panel: Panel) -> None:
         """Carry on from an imported bundle."""
         self.panel, self.fusion = panel, Fusion.starting_at(panel.blend)
+        self.fusion.admit(panel.models)
+        self.record.judged = {}
 
     def status(self) -> Saved:
         """The weights, and how the published score has done on the latest labels."""
@@ -106,6 +108,7 @@ class Learner:
                 models[kind.name] = model
         base_rate = float(examples.labelled.label.mean())
         self.record.fits = [*self.record.fits, [examples.as_of, len(examples.labelled)]][-_KEPT_FITS:]
+        self.fusion.admit(models)
         self.fusion.fade(self._relevance(examples.as_of))
         self.panel = replace(self.panel, models=models, base_rate=base_rate, blend=self.fusion.blend())
         self.record.unlearned, self.fusion.errors = 0, []
@@ -121,10 +124,7 @@ class Learner:
         record, name = self.record, kind.name
         if self.config.models is not None or kind.curves is not Model.curves:
             return False
-        if (
-            record.judged.get(name, 0) >= _TRIAL_EXAMPLES
-            and self.panel.blend.weights.get(name, 0) < _USELESS_WEIGHT
-        ):
+        if record.judged.get(name, 0) >= _TRIAL_EXAMPLES and self.fusion.influence(name) < _USELESS_INFLUENCE:
             record.resting[name] = 1 + _FIRST_REST * 2 ** min(record.failures.get(name, 0), 3)
             record.judged[name], record.failures[name] = 0, record.failures.get(name, 0) + 1
         if left := record.resting.pop(name, 1) - 1:

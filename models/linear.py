@@ -35,7 +35,13 @@ class Logistic:
 
     @classmethod
     def fit(
-        cls, inputs: np.ndarray, label: np.ndarray, penalty: float | np.ndarray, start: Self | None = None
+        cls,
+        inputs: np.ndarray,
+        label: np.ndarray,
+        penalty: float | np.ndarray,
+        start: Self | None = None,
+        weight: np.ndarray | float = 1.0,
+        offset: np.ndarray | float = 0.0,
     ) -> Self:
         columns = np.ascontiguousarray(inputs.T, np.float32)
         missing = np.isnan(columns)
@@ -51,7 +57,7 @@ class Logistic:
         ]
         if start:
             guess = np.r_[start.weights, start.missing_weights[gappy], start.intercept]
-        solution = _newton(design, label, np.r_[penalties, penalties[gappy], 0.1], guess)
+        solution = _newton(design, label, np.r_[penalties, penalties[gappy], 0.1], guess, weight, offset)
         missing_weights = np.zeros(len(centre))
         missing_weights[gappy] = solution[len(centre) : -1]
         return cls(centre, scale, solution[: len(centre)], missing_weights, float(solution[-1]))
@@ -68,11 +74,18 @@ class Logistic:
         return asdict(self)
 
 
-def _newton(design: np.ndarray, label: np.ndarray, penalties: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _newton(
+    design: np.ndarray,
+    label: np.ndarray,
+    penalties: np.ndarray,
+    weights: np.ndarray,
+    row_weight: np.ndarray | float,
+    offset: np.ndarray | float,
+) -> np.ndarray:
     for _ in range(_NEWTON_STEPS):
-        probability = sigmoid(design @ weights.astype(np.float32))
-        weighted = design * np.sqrt(probability * (1 - probability))[:, None]
-        gradient = design.T @ (label - probability).astype(np.float32) - penalties * weights
+        probability = sigmoid(design @ weights.astype(np.float32) + offset)
+        weighted = design * np.sqrt(row_weight * probability * (1 - probability), dtype=np.float32)[:, None]
+        gradient = design.T @ (row_weight * (label - probability)).astype(np.float32) - penalties * weights
         step = np.linalg.solve(weighted.T @ weighted + np.diag(penalties), gradient)
         largest = np.abs(step).max()
         weights += step / max(1.0, largest)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from churnwatch.models.activity.reasons import word_reasons
+from churnwatch.models.activity.targets import Targets
 from churnwatch.models.activity.trees import Trees
 from churnwatch.models.base import CATEGORICAL, Batch, Model
 from churnwatch.models.examples import Examples
@@ -16,8 +17,8 @@ from churnwatch.schemas.packing import Saved
 MIN_PER_CLASS = 15
 _MAX_CATEGORIES = 64
 _MIN_CUSTOMERS_PER_CATEGORY = 10
-_PENALTY = 150.0
-_TREE_SHARES = np.array([0.4, 0.55, 0.7, 0.85])
+_PENALTY = 500.0
+_TREE_SHARES = np.array([0.3, 0.5, 0.7, 0.9])
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class ActivityModel(Model):
     linear: Logistic
     trees: Trees
     tree_share: float
+    slope: float
+    level: float
     learned_until: int  # the last as_of among its examples
 
     @classmethod
@@ -41,40 +44,44 @@ class ActivityModel(Model):
         categories = {name: _encode(examples, name) for name in names if name.startswith(CATEGORICAL)}
         inputs = _inputs(examples.batch, names, categories)
         scaled = signed_log(inputs)
-        trees, tree_odds = Trees.fit(inputs, label, held)
-        trial = Logistic.fit(scaled[~held], label[~held], _PENALTY)
+        targets, rough = Targets.of(examples, scaled)
+        trees, tree_odds = Trees.fit(inputs, targets, held)
+        trial = targets[~held].fit_linear(scaled[~held], _PENALTY, rough)
         blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, trial.log_odds(scaled[held]))
-        losses = np.logaddexp(0, blends * (1 - 2 * label[held]))
-        best = losses.sum(axis=1).argmin()
-        if previous and previous._does_better(examples.where(held), losses[best]):
-            return previous
-        linear = Logistic.fit(scaled, label, _PENALTY, start=trial)
-        return cls(
-            names, categories, linear, trees, float(_TREE_SHARES[best]), int(examples.frame["as_of"][-1])
+        best = _simplest_good_blend(targets[held].losses(blends), examples.frame["key"].to_numpy()[held])
+        linear, share = targets.fit_linear(scaled, _PENALTY, trial), float(_TREE_SHARES[best])
+        slope, level = targets.back_to(
+            label, share * trees.log_odds(inputs) + (1 - share) * linear.log_odds(scaled)
         )
+        if previous and previous._does_better(examples.where(held), slope * blends[best] + level):
+            return previous
+        return cls(names, categories, linear, trees, share, slope, level, int(examples.frame["as_of"][-1]))
 
-    def _does_better(self, held_out: Examples, rival_losses: np.ndarray) -> bool:
+    def _does_better(self, held_out: Examples, rival_odds: np.ndarray) -> bool:
         """Whether it clearly beats a rival on held-out customers' examples that neither has seen."""
         unseen = held_out.frame["as_of"].to_numpy() > self.learned_until
         examples = held_out.where(unseen)
         if not len(examples):
             return False
-        losses = np.logaddexp(0, logit(self.predict(examples.batch)) * (1 - 2 * examples.label))
-        customers = np.unique(examples.frame["key"].to_numpy(), return_inverse=True)[1]
-        margins = np.bincount(customers, rival_losses[unseen] - losses)
+        log_odds = np.stack([logit(self.predict(examples.batch)), rival_odds[unseen]])
+        losses, rival_losses = np.logaddexp(0, log_odds * (1 - 2 * examples.label))
+        margin, error = _total_and_error(rival_losses - losses, examples.frame["key"].to_numpy())
         # The rival's trial lacked a fifth of the data and half of the trees, hence the allowance.
-        return bool(margins.sum() > 2 * np.sqrt((margins**2).sum()) + 0.01 * losses.sum())
+        return bool(margin > 2 * error + 0.01 * losses.sum())
 
     def predict(self, batch: Batch) -> np.ndarray:
         inputs = _inputs(batch, self.names, self.categories)
         linear = self.linear.log_odds(signed_log(inputs))
-        return sigmoid(self.tree_share * self.trees.log_odds(inputs) + (1 - self.tree_share) * linear)
+        return sigmoid(self._mix(self.trees.log_odds(inputs), linear) + self.level)
 
     def contributions(self, batch: Batch) -> np.ndarray:
         """Each feature's part in each subject's log-odds; they sum to it, less a constant."""
         inputs = _inputs(batch, self.names, self.categories)
         linear = self.linear.contributions(signed_log(inputs))
-        return self.tree_share * self.trees.contributions(inputs) + (1 - self.tree_share) * linear
+        return self._mix(self.trees.contributions(inputs), linear)
+
+    def _mix(self, trees: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        return self.slope * (self.tree_share * trees + (1 - self.tree_share) * linear)
 
     def reasons(self, batch: Batch) -> list[list[tuple[float, Reason]]]:
         return word_reasons(self.names, self.contributions(batch), batch.features)
@@ -100,9 +107,21 @@ class ActivityModel(Model):
             or not 0 <= trees.feature.min() <= trees.feature.max() < size
         ):
             raise ValueError("the model refers to features that it does not name")
-        return cls(
-            saved["names"], saved["categories"], linear, trees, saved["tree_share"], saved["learned_until"]
-        )
+        fields: Saved = saved | {"linear": linear, "trees": trees}
+        return cls(**fields)
+
+
+def _total_and_error(differences: np.ndarray, keys: np.ndarray) -> tuple[float, float]:
+    """The error is reckoned by customer, as one customer's examples share their luck."""
+    totals = np.bincount(np.unique(keys, return_inverse=True)[1], differences)
+    return totals.sum(), np.sqrt(np.square(totals).sum())
+
+
+def _simplest_good_blend(losses: np.ndarray, keys: np.ndarray) -> int:
+    """The smallest share of trees that is within a standard error of the best."""
+    best = losses[losses.sum(axis=1).argmin()]
+    margins = (_total_and_error(own - best, keys) for own in losses)
+    return next(at for at, (margin, error) in enumerate(margins) if margin <= error)
 
 
 def _after_the_first_horizon(examples: Examples) -> Examples:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
+from churnwatch.models.activity.targets import Targets
 from churnwatch.schemas.packing import Saved
 
 _DEPTH = 4
@@ -13,13 +14,15 @@ _SPLITS = 2**_DEPTH - 1
 _MIN_ROUNDS, _MAX_ROUNDS = 30, 120
 _BLOCK = 256  # rows evaluated together, so that their features stay in the cache
 _SETTINGS = {
-    "objective": "binary",
+    "objective": "cross_entropy",
     "learning_rate": 0.11,
     "max_depth": _DEPTH,
     "num_leaves": 12,
-    "min_data_in_leaf": 60,
-    "feature_fraction": 0.4,
-    "lambda_l2": 30,
+    "min_data_in_leaf": 50,
+    "bagging_fraction": 0.5,
+    "bagging_freq": 1,
+    "feature_fraction": 0.3,
+    "lambda_l2": 25,
     "max_bin": 63,
     "bin_construct_sample_cnt": 8_000,
     "feature_pre_filter": False,
@@ -47,7 +50,7 @@ class Trees:
             raise ValueError("the trees' arrays do not match")
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, label: np.ndarray, held: np.ndarray) -> tuple[Self, np.ndarray]:
+    def fit(cls, inputs: np.ndarray, targets: Targets, held: np.ndarray) -> tuple[Self, np.ndarray]:
         """The mean of two unlike ensembles, and the log-odds that the first gives the held-out rows.
 
         The first splits greedily and stops by the held-out rows. The second splits at random thresholds,
@@ -55,8 +58,16 @@ class Trees:
         """
         import lightgbm
 
-        everything = lightgbm.Dataset(inputs, label, params=_SETTINGS, free_raw_data=False).construct()
-        if 0 < label[held].sum() < held.sum() and 0 < label[~held].sum() < (~held).sum():
+        start = targets.mean_log_odds
+        everything = lightgbm.Dataset(
+            inputs,
+            targets.value,
+            weight=targets.weight,
+            init_score=start + targets.offset,
+            params=_SETTINGS,
+            free_raw_data=False,
+        ).construct()
+        if held.any() and not held.all():
             trial, validation = (everything.subset(np.flatnonzero(rows).tolist()) for rows in (~held, held))
             stop = lightgbm.early_stopping(10, verbose=False, min_delta=2e-5)
             greedy = lightgbm.train(_SETTINGS, trial, _MAX_ROUNDS, [validation], callbacks=[stop])
@@ -67,6 +78,8 @@ class Trees:
             _SETTINGS | {"extra_trees": True, "learning_rate": 0.16}, everything, rounds
         )
         first, second = cls.from_booster(greedy), cls.from_booster(randomised)
+        first.value[0] += start
+        second.value[0] += start
         both = {name: np.concatenate([array, vars(second)[name]]) for name, array in vars(first).items()}
         return cls(**both | {"value": both["value"] / 2}), first.log_odds(inputs[held])
 

@@ -50,6 +50,7 @@ class EdgeModel(Model):
     levels = ("edge", "customer")
     needs = ("plays",)
     tracker = EdgeTracker
+    first_weight = 0.3
 
     @classmethod
     def fit(cls, examples: Examples, previous: Any) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from churnwatch.models.base import Events, Features, Level, Memory, Tracker
-from churnwatch.models.features import rhythm
+from churnwatch.models.features import gaps, rhythm
 from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.times import DAY, NEVER
 
@@ -17,6 +17,7 @@ class EngagementTracker(Tracker):
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
         rhythm.add_rhythm(memory.customers)
+        gaps.add_gaps(memory.customers)
         for stream in _COUNTED:
             memory.customers.add(f"{stream}.last", np.int64, NEVER)
             memory.customers.add(f"{stream}.recent", np.float32)  # a count, decayed to `last`
@@ -33,7 +34,9 @@ class EngagementTracker(Tracker):
         if activity:
             rows, times = map(np.concatenate, zip(*activity, strict=True))
             order = np.argsort(times, kind="stable")
-            rhythm.record(self.memory, self.memory.customers, rows[order], times[order])
+            rows, times = rows[order], times[order]
+            rhythm.record(self.memory, self.memory.customers, rows, times)
+            gaps.record(self.memory, rows, times)
 
     def _count(self, stream: str, rows: np.ndarray, times: np.ndarray) -> None:
         last, recent = (self.memory.customers[f"{stream}.{name}"] for name in ("last", "recent"))
@@ -44,6 +47,7 @@ class EngagementTracker(Tracker):
         if level == "edge":
             return {}
         features = rhythm.describe(memory, memory.customers, rows)
+        features |= gaps.describe(memory, rows, features)
         if memory.config.horizon < 7 * DAY:  # longer horizons hold every weekday
             today = (memory.as_of + memory.config.calendar.utc_offset(memory.as_of)) // DAY + 3  # Monday is 0
             ahead = np.arange(today, today + max(memory.config.horizon // DAY, 1))

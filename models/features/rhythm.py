@@ -19,12 +19,10 @@ RHYTHM = np.dtype(
         ("events_slow", "f4"),
         ("days_fast", "f4"),
         ("days_slow", "f4"),
-        ("gap_squares", "f4"),
         ("days", "u2"),
         ("gap_max", "u2"),
         ("gap_last", "u2"),
         ("lapses", "u2"),
-        ("events_last_day", "f4"),
     ]
 )
 # Time constants of the decays, in horizons.
@@ -35,9 +33,11 @@ NAMES = (
     *("recency", "tenure", "span", "events", "days"),
     *("events_fast", "events_medium", "events_slow", "days_fast", "days_slow"),
     *("days_quarter", "days_half", "days_horizon", "days_double", "days_64"),
-    *("gap_mean", "gap_std", "gap_max", "gap_last", "lapses", "events_last_day"),
+    *("gap_mean", "gap_max", "gap_last", "lapses"),
     *("overdue", "day_rate", "events_per_day", "trend_short", "trend_long", "weekday_habit", "expected_days"),
+    *("odds_gone", "odds_paused", "odds_silent"),
 )
+_COLUMNS = len(NAMES)
 
 
 def add_rhythm(table: Table) -> None:
@@ -91,14 +91,11 @@ def _record(state: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int
             own.calendar = own.calendar << uint64(gap) if gap < 64 else uint64(0)
             own.gap_last = min(gap, _MAX_COUNT)
             own.gap_max = max(own.gap_max, own.gap_last)
-            own.gap_squares += gap * gap
-            own.events_last_day = 0
         own.first = min(own.first, ts)
         own.events += 1
         own.events_fast += fast
         own.events_medium += medium
         own.events_slow += slow
-        own.events_last_day += gap >= 0
         bit = uint64(1) << uint64(max(-gap, 0)) if gap > -64 else uint64(0)
         if bit and not own.calendar & bit:
             own.calendar |= bit
@@ -117,11 +114,24 @@ def _days_active(calendar: np.uint64, days: int) -> int:
     return count
 
 
+@njit(inline="always")
+def _purchase_process(repeats: int, span: float, tenure: float, period: int) -> tuple[float, float, float]:
+    """BG/NBD (Fader, Hardie and Lee, 2005), with vague priors in place of fitted ones.
+
+    The log-odds of having left already, of a silent horizon if not, and of either.
+    """
+    shape, head_start = 0.5 + repeats, period / 4
+    gone = shape * np.log((head_start + tenure) / (head_start + span)) - np.log(3 + repeats)
+    odds_gone = np.exp(min(gone, 12.0))
+    paused = max(np.exp(shape * np.log((head_start + tenure) / (head_start + tenure + period))), 1e-5)
+    return min(gone, 12.0), np.log(paused / (1 - paused)), np.log((odds_gone + paused) / (1 - paused))
+
+
 @njit(cache=True, error_model="numpy")
 def _describe(
     state: np.ndarray, rows: np.ndarray, as_of: int, horizon: int, day: int, utc: int
 ) -> np.ndarray:
-    out = np.full((28, len(rows)), np.nan, np.float32)
+    out = np.full((_COLUMNS, len(rows)), np.nan, np.float32)
     period = max(horizon // day, 1)
     # The past days that fell on the weekdays of the coming horizon, if it is under a week, or of tomorrow.
     weekdays = uint64(0)
@@ -162,11 +172,9 @@ def _describe(
             float(double),
             float(known),
             gap_mean * day / DAY,
-            np.sqrt(max(own.gap_squares / gaps - gap_mean**2, 0.0)) if gaps > 1 else np.nan,
             np.float64(own.gap_max) if gaps > 0 else np.nan,
             np.float64(own.gap_last) if gaps > 0 else np.nan,
             np.float64(own.lapses),
-            np.float64(own.events_last_day),
             recency / gap_mean,
             own.days / (tenure + 1),
             own.events / own.days,
@@ -177,6 +185,7 @@ def _describe(
             period
             * (own.days_slow * slow - np.exp(-tenure / (_SLOW * period)) + 0.3)
             / (exposure + period / 2),
+            *_purchase_process(gaps, tenure - recency, tenure, period),
         )
         for column, value in enumerate(values):
             out[column, at] = value

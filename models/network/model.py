@@ -26,6 +26,7 @@ class NetworkModel(Model):
     name = "network"
     needs = ("calls",)
     tracker = NetworkTracker
+    first_weight = 0.05  # `activity` already learns from most of what it knows
 
     classifier: Classifier
     calibration: Logistic  # from the classifier's answer and the customer's own activity to a probability

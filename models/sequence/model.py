@@ -1,7 +1,7 @@
 """The sequence model as the engine sees it."""
 
 import hashlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from churnwatch.models.examples import Examples
 from churnwatch.models.linear import logit, sigmoid
 from churnwatch.models.sequence.evidence import STEPS, read_histories, read_spellings
 from churnwatch.models.sequence.predictor import Predictor
-from churnwatch.models.sequence.reasons import MIN_EFFECT, word_reasons
+from churnwatch.models.sequence.reasons import MIN_EFFECT, harmless_topics, word_reasons
 from churnwatch.models.sequence.sequences import HISTORY_DAYS, chunks
 from churnwatch.models.sequence.topics import Topics
 from churnwatch.models.sequence.tracker import HIDDEN, SILENCE, SequenceTracker
@@ -37,11 +37,13 @@ class SequenceModel(Model):
     name = "sequence"
     needs = ("app_logs",)
     tracker = SequenceTracker
+    first_weight = 1.0  # its training has already shrunk it to what held-out customers bear out
 
     predictor: Predictor
     learned_until: int = 0  # the latest close among its examples
     first_examples: int = 0  # how many it had when its topics, scalers and weights last started afresh
     refinements: int = 0  # trainings since then
+    harmless: list[int] = field(default_factory=list)  # topics that are never given as a reason
 
     @cached_property
     def fingerprint(self) -> str:
@@ -75,7 +77,9 @@ class SequenceModel(Model):
             count = previous.refinements + 1
             refined = refine_predictor(previous.predictor, sequences, features, targets, count)
             return replace(previous, predictor=refined, learned_until=latest, refinements=count)
-        return cls(fit_predictor(sequences, features, topics_of(examples), targets), latest, len(examples))
+        topics = topics_of(examples)
+        harmless = harmless_topics(topics, sequences, targets.labels - sigmoid(targets.offsets))
+        return cls(fit_predictor(sequences, features, topics, targets), latest, len(examples), 0, harmless)
 
     def predict(self, batch: Batch) -> np.ndarray:
         return sigmoid(self._added(batch) + logit(batch.features.get(BASELINE_SCORE, np.full(1, 0.5))))
@@ -100,7 +104,8 @@ class SequenceModel(Model):
         for customers in (raised[chunk] for chunk in chunks(len(raised), _EXPLAINED_AT_ONCE)):
             part, features = sequences.take(customers), batch.take(customers).features
             attributions = self.predictor.attribute(part, features, _POINTS_FOR_REASONS)
-            for customer, own in zip(customers, word_reasons(self.predictor.days, attributions), strict=True):
+            worded = word_reasons(self.predictor.days, attributions, self.harmless)
+            for customer, own in zip(customers, worded, strict=True):
                 reasons[customer] = own
         return reasons
 

@@ -7,8 +7,6 @@ import torch
 from torch import nn
 from torch.optim.adamw import adamw
 
-from churnwatch.models.linear import sigmoid
-from churnwatch.models.metrics import log_loss
 from churnwatch.models.sequence.network import Network
 from churnwatch.models.sequence.recurrence import Recurrence
 from churnwatch.models.sequence.sequences import offsets_of, ranges
@@ -19,7 +17,8 @@ _MAX_DRAWS = 10  # of each example of the rarer class
 _REFINING = 0.5  # of the updates and of the learning rate, when starting from earlier weights
 _WEIGHT_DECAY = 0.1
 _INPUT_PENALTY = 0.0015  # a group lasso: an input that says nothing about churn loses all its weights
-_CHECKS, _MAX_CHECKED = 5, 4000
+_CHECKS, _MAX_CHECKED = 5, 8000
+_CAUTION = 2  # standard errors
 _TRUST = (0.1, 0.25, 0.5, 0.75, 1.0)  # factors tried on the output, which few examples make overconfident
 # Short and long sequences run apart, so that little time goes on padding.
 _SHORT_SHARE, _MIN_STEPS_SAVED = 0.75, 12
@@ -71,11 +70,14 @@ class _Check:
     offsets: np.ndarray
 
     def candidates(self, network: Recurrence) -> list[tuple[float, Recurrence]]:
-        """The log-loss of the network at each level of trust."""
+        """At each level of trust, the most that the network plausibly adds to the log-loss."""
         added = network.log_odds(network.last_hidden(self.daily, self.lengths), self.fixed)
+        log_odds = self.offsets + np.outer((0, *_TRUST), added)
+        without, *losses = np.logaddexp(0, log_odds * (1 - 2 * self.labels))
+        changes = (loss - without for loss in losses)
         return [
-            (log_loss(self.labels, sigmoid(self.offsets + trust * added)), network.scaled(trust))
-            for trust in _TRUST
+            (change.mean() + _CAUTION * change.std() / np.sqrt(len(change)), network.scaled(trust))
+            for trust, change in zip(_TRUST, changes, strict=True)
         ]
 
 

@@ -76,31 +76,35 @@ def test_auc_agrees_with_scikit_learn(cases):
 
 
 def matured(random, size, shift=0.0):
+    """`network` knows something more, and `edge` only adds noise."""
     usual, hidden, noise = random.normal(size=(3, size))
     label = random.random(size) < sigmoid(usual + hidden - 1 + shift)
     scores = {
         "activity": sigmoid(0.85 * (usual - 1)),
-        "helps": sigmoid(usual + hidden - 1),
-        "noise": sigmoid(usual + noise - 1),
+        "network": sigmoid(usual + hidden - 1),
+        "edge": sigmoid(usual + noise - 1),
     }
     columns = {f"score_{name}": score for name, score in scores.items()}
-    return pl.DataFrame(columns | {"label": label.astype(np.int8), "probability": scores["helps"]}), scores
+    return pl.DataFrame(columns | {"label": label.astype(np.int8), "probability": scores["network"]}), scores
 
 
 def test_the_fusion_weighs_models_by_what_they_add():
     random, fusion = np.random.default_rng(0), Fusion()
+    fusion.admit(["edge", "network"])
     for _ in range(10):
         fusion.learn(matured(random, 2000)[0])
     blend, (fresh, scores) = fusion.blend(), matured(random, 20_000)
-    assert blend.weights["helps"] > 0.85
-    assert blend.weights["noise"] < 0.05
+    assert blend.weights["network"] > 0.85
+    assert blend.weights["edge"] < 0.05
+    assert fusion.influence("edge") < 0.05 < fusion.influence("network")
     label = fresh["label"].to_numpy()
-    assert log_loss(label, blend.combine(scores)) < log_loss(label, scores["helps"]) + 0.002
+    assert log_loss(label, blend.combine(scores)) < log_loss(label, scores["network"]) + 0.002
     assert np.isfinite(blend.combine({"activity": scores["activity"]})).all()
 
 
 def test_the_fusion_notices_drift_and_recalibrates():
     random, fusion = np.random.default_rng(1), Fusion()
+    fusion.admit(["edge", "network"])
     fusion.learn(matured(random, 10_000)[0])
     assert not fusion.has_drifted()
     fusion.learn(matured(random, 10_000, shift=2.0)[0])

@@ -1,0 +1,81 @@
+"""What the model is asked to fit. Bare labels would teach it the calendar's accidents, and little else."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from churnwatch.models.examples import Examples
+from churnwatch.models.linear import Logistic, logit, sigmoid
+from churnwatch.schemas.times import DAY
+
+_NEAR_MISS, _PER_ACTIVE_DAY = 0.4, 0.4
+_FAR_FROM_EXPIRY = 0.15
+_PERIODS_PER_HORIZON = 5
+_PERIOD_PENALTY, _MAX_OFFSET = 10.0, 2.0
+_ROUGH_PENALTY = 1000.0
+
+
+@dataclass(frozen=True)
+class Targets:
+    value: np.ndarray  # the label, raised a little for a stayer who was hardly active
+    weight: np.ndarray
+    offset: np.ndarray  # log-odds that everyone shared at the time, as in a holiday; not to be learned
+
+    @classmethod
+    def of(cls, examples: Examples, scaled: np.ndarray) -> tuple[Self, Logistic]:
+        """Also returns the rough model by which unusual periods were found."""
+        config, label = examples.config, examples.label
+        near_miss = _NEAR_MISS * _PER_ACTIVE_DAY ** examples.frame["active_days"].to_numpy()
+        value, weight = np.fmax(label, near_miss), np.ones(len(label))
+        at_stake = examples.frame["as_of"].to_numpy()
+        if examples.by_subscription:
+            left = examples.batch.features["days_to_expiry"]
+            at_stake = at_stake + (np.maximum(left, 0).astype(np.float64) * DAY).astype(np.int64)
+            # Alerts are ranked among those whose expiry is near.
+            weight = np.where((left >= 0) & (left <= config.horizon / DAY), 1, _FAR_FROM_EXPIRY)
+            weight /= weight.mean()
+        periods = at_stake // (config.horizon // _PERIODS_PER_HORIZON)
+        period, targets = periods - periods.min(), cls(value, weight, np.zeros(len(value)))
+        # Periods go first, or features that grow with the date, like tenure, would take their credit.
+        targets = targets._with_offsets(period, targets.mean_log_odds)
+        rough = targets.fit_linear(scaled, _ROUGH_PENALTY)
+        offset = targets._with_offsets(period, rough.log_odds(scaled)).offset
+        # The model's own level is where the trend of the periods ends.
+        latest = np.polyfit(period - period.max(), offset, 1)[1] if period.any() else 0
+        return replace(targets, offset=offset - latest), rough
+
+    def _with_offsets(self, period: np.ndarray, log_odds: np.ndarray | float) -> Self:
+        expected = sigmoid(log_odds + self.offset)
+        surplus = np.bincount(period, self.weight * (self.value - expected))[period]
+        information = np.bincount(period, self.weight * expected * (1 - expected))[period]
+        step = (surplus - _PERIOD_PENALTY * self.offset) / (information + _PERIOD_PENALTY)
+        offset = np.clip(self.offset + step, -_MAX_OFFSET, _MAX_OFFSET)
+        return replace(self, offset=offset - np.average(offset, weights=information))
+
+    def __getitem__(self, rows: np.ndarray) -> "Targets":
+        return Targets(self.value[rows], self.weight[rows], self.offset[rows])
+
+    def losses(self, log_odds: np.ndarray) -> np.ndarray:
+        log_odds = log_odds + self.offset
+        return self.weight * (np.logaddexp(0, log_odds) - self.value * log_odds)
+
+    def fit_linear(self, scaled: np.ndarray, penalty: float, start: Logistic | None = None) -> Logistic:
+        return Logistic.fit(scaled, self.value, penalty, start, self.weight, self.offset)
+
+    def back_to(self, label: np.ndarray, log_odds: np.ndarray) -> tuple[float, float]:
+        """The slope and level that turn log-odds of `value` into those of the label.
+
+        The same line is fitted to both, so that what the model overfitted cancels out.
+        """
+        ends = np.array([[-1.0], [1.0]]) * log_odds.std() + log_odds.mean()
+        soft, hard = (
+            Targets(value, self.weight, self.offset).fit_linear(log_odds[:, None], 0.1).log_odds(ends)
+            for value in (self.value, label)
+        )
+        slope = float(np.clip((np.diff(hard)[0] + 1e-6) / (np.diff(soft)[0] + 1e-6), 0.5, 2))
+        return slope, float(hard.mean() - slope * soft.mean())
+
+    @property
+    def mean_log_odds(self) -> float:
+        return float(logit(np.average(self.value, weights=self.weight, keepdims=True))[0])

@@ -1,0 +1,83 @@
+"""The lengths of a customer's silences. Edges are too many to keep this for."""
+
+import numpy as np
+from numba import njit
+
+from churnwatch.models.base import Features, Memory
+from churnwatch.models.features.rhythm import day_scale
+from churnwatch.models.table import Table
+from churnwatch.schemas.times import HOUR, NEVER
+
+# Lengths are in horizons. The sums are decayed to `last`, apart from the first three.
+_GAPS = np.dtype(
+    [
+        ("last", "i8"),
+        ("sessions", "f4"),
+        ("events_last_day", "f4"),
+        ("day_squares", "f4"),
+        ("sessions_recent", "f4"),
+        ("periods", "f4"),  # half horizons with any activity
+        ("scored", "f4"),  # time within a horizon of some activity
+        ("doomed", "f4"),  # the part of it from which a whole silent horizon followed
+        ("half_doomed", "f4"),
+        ("squares", "f4"),
+        ("days", "f4"),
+        ("log_days", "f4"),
+    ]
+)
+_MEMORY = 4.0  # horizons
+_SESSION_BREAK = HOUR // 2
+
+
+def add_gaps(table: Table) -> None:
+    table.add("gaps", _GAPS, (NEVER, *[0] * (len(_GAPS.descr) - 1)))
+
+
+def record(memory: Memory, rows: np.ndarray, times: np.ndarray) -> None:
+    """Add events, which are in time order. One that is older than the customer's last is left out."""
+    _record(memory.customers["gaps"], np.array(rows, np.int32), np.array(times, np.int64), *day_scale(memory))
+
+
+def describe(memory: Memory, rows: np.ndarray, rhythm: Features) -> Features:
+    own, day = memory.customers["gaps"].take(rows), day_scale(memory)[1]
+    known = np.where(own["last"] == NEVER, np.float32(np.nan), np.float32(1))
+    decay = np.exp((own["last"] - memory.as_of) / (_MEMORY * memory.config.horizon)).astype(np.float32)
+    gaps = np.where(rhythm["days"] > 2, rhythm["days"] - 1, np.float32(np.nan))
+    mean = rhythm["gap_mean"] * np.float32(24 * HOUR / day)
+    # The constants are a short imagined history, which keeps a newcomer's shares moderate.
+    features = {
+        "sessions": own["sessions"],
+        "sessions_recent": own["sessions_recent"] * decay,
+        "events_last_day": own["events_last_day"],
+        "periods_active": own["periods"] * decay,
+        "lapse_share": (own["doomed"] + 0.3) / (own["scored"] + 1),
+        "lapse_share_half": (own["half_doomed"] + 0.3) / (own["scored"] + 1),
+        "gap_typical": (own["squares"] + 0.25) / (own["scored"] + 0.5),
+        "gap_log_mean": (own["log_days"] + 1) / np.maximum(own["days"], 1),
+        "gap_std": np.sqrt(np.maximum(own["day_squares"] / gaps - mean**2, 0)),
+    }
+    return {name: column * known for name, column in features.items()}
+
+
+@njit(cache=True)
+def _record(state: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int, day: int, utc: int) -> None:
+    for at, row in enumerate(rows):
+        own, ts = state[row], times[at]
+        if own.last == NEVER:
+            own.sessions = own.sessions_recent = own.events_last_day = own.periods = own.days = 1
+        elif ts > own.last:
+            length, days = (ts - own.last) / horizon, (ts + utc) // day - (own.last + utc) // day
+            decay, scored = np.exp(-length / _MEMORY), min(length, 1.0)
+            new_session = ts - own.last > _SESSION_BREAK
+            own.sessions += new_session
+            own.events_last_day = 1 if days else own.events_last_day + 1
+            own.day_squares += days * days
+            own.sessions_recent = own.sessions_recent * decay + new_session
+            own.periods = own.periods * decay + (2 * ts // horizon > 2 * own.last // horizon)
+            own.scored = own.scored * decay + scored
+            own.doomed = own.doomed * decay + min(max(length - 1, 0.0), 1.0)
+            own.half_doomed = own.half_doomed * decay + min(max(length - 0.5, 0.0), 1.0)
+            own.squares = own.squares * decay + scored * scored
+            own.days = own.days * decay + (days > 0)
+            own.log_days = own.log_days * decay + (np.log(days) if days else 0.0)
+        own.last = max(own.last, ts)
