@@ -127,9 +127,9 @@ class Table:
 
 
 def _as_bytes(column: np.ndarray) -> np.ndarray:
-    """numpy copies records field by field; as bytes they are copied in one go."""
+    """numpy copies records field by field; as blocks of bytes they are copied in one go."""
     width = column.itemsize * math.prod(column.shape[1:])
-    return np.ascontiguousarray(column).reshape(-1).view(np.uint8).reshape(len(column), width)
+    return np.ascontiguousarray(column).reshape(-1).view(np.uint8).view(f"V{width}")
 
 
 @njit(cache=True)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from churnwatch.models.activity.gaps import GapTracker
 from churnwatch.models.activity.reasons import word_reasons
 from churnwatch.models.activity.targets import Targets
 from churnwatch.models.activity.trees import Trees
@@ -25,6 +26,7 @@ _TREE_SHARES = np.array([0.3, 0.5, 0.7, 0.9])
 class ActivityModel(Model):
     name = "activity"
     levels = ("customer", "edge")
+    tracker = GapTracker
 
     names: list[str]
     categories: dict[str, np.ndarray]  # sorted codes, then the log-odds shift of each

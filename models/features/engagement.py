@@ -4,11 +4,22 @@ import numpy as np
 from numba import njit
 
 from churnwatch.models.base import Events, Features, Level, Memory, Tracker
-from churnwatch.models.features import gaps, rhythm
+from churnwatch.models.features import rhythm
 from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.times import DAY, NEVER
 
 _COUNTED = (*EVENT_STREAMS, CALLS_RECEIVED)
+
+
+def activity_in(events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """The customers' rows and the times of all activity, in time order."""
+    rows, times = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
+    for frame in (events[stream] for stream in EVENT_STREAMS if stream in events):
+        active = frame["active"].to_numpy()
+        rows.append(frame["row"].to_numpy()[active])
+        times.append(frame["ts"].to_numpy()[active])
+    order = np.argsort(np.concatenate(times), kind="stable")
+    return np.concatenate(rows)[order], np.concatenate(times)[order]
 
 
 class EngagementTracker(Tracker):
@@ -17,26 +28,16 @@ class EngagementTracker(Tracker):
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
         rhythm.add_rhythm(memory.customers)
-        gaps.add_gaps(memory.customers)
         for stream in _COUNTED:
             memory.customers.add(f"{stream}.last", np.int64, NEVER)
             memory.customers.add(f"{stream}.recent", np.float32)  # a count, decayed to `last`
 
     def apply(self, events: Events) -> None:
-        activity = []
-        for stream in _COUNTED:
-            if stream in events:
-                frame = events[stream]
-                rows, times, active = (frame[name].to_numpy() for name in ("row", "ts", "active"))
-                counted = active | (stream == CALLS_RECEIVED)
-                self._count(stream, rows[counted], times[counted])
-                activity.append((rows[active], times[active]))
-        if activity:
-            rows, times = map(np.concatenate, zip(*activity, strict=True))
-            order = np.argsort(times, kind="stable")
-            rows, times = rows[order], times[order]
-            rhythm.record(self.memory, self.memory.customers, rows, times)
-            gaps.record(self.memory, rows, times)
+        for stream in (stream for stream in _COUNTED if stream in events):
+            rows, times, active = (events[stream][name].to_numpy() for name in ("row", "ts", "active"))
+            counted = active | (stream == CALLS_RECEIVED)
+            self._count(stream, rows[counted], times[counted])
+        rhythm.record(self.memory, self.memory.customers, *activity_in(events))
 
     def _count(self, stream: str, rows: np.ndarray, times: np.ndarray) -> None:
         last, recent = (self.memory.customers[f"{stream}.{name}"] for name in ("last", "recent"))
@@ -47,7 +48,6 @@ class EngagementTracker(Tracker):
         if level == "edge":
             return {}
         features = rhythm.describe(memory, memory.customers, rows)
-        features |= gaps.describe(memory, rows, features)
         if memory.config.horizon < 7 * DAY:  # longer horizons hold every weekday
             today = (memory.as_of + memory.config.calendar.utc_offset(memory.as_of)) // DAY + 3  # Monday is 0
             ahead = np.arange(today, today + max(memory.config.horizon // DAY, 1))

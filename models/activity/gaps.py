@@ -3,17 +3,19 @@
 import numpy as np
 from numba import njit
 
-from churnwatch.models.base import Features, Memory
+from churnwatch.models.base import Events, Features, Level, Memory, Tracker
+from churnwatch.models.features.engagement import activity_in
 from churnwatch.models.features.rhythm import day_scale
-from churnwatch.models.table import Table
 from churnwatch.schemas.times import HOUR, NEVER
 
-# Lengths are in horizons. The sums are decayed to `last`, apart from the first three.
+# Lengths are in horizons. The sums are decayed to `last`, from `sessions_recent` on.
 _GAPS = np.dtype(
     [
         ("last", "i8"),
         ("sessions", "f4"),
         ("events_last_day", "f4"),
+        ("gaps", "f4"),  # between active days
+        ("day_total", "f4"),
         ("day_squares", "f4"),
         ("sessions_recent", "f4"),
         ("periods", "f4"),  # half horizons with any activity
@@ -29,21 +31,26 @@ _MEMORY = 4.0  # horizons
 _SESSION_BREAK = HOUR // 2
 
 
-def add_gaps(table: Table) -> None:
-    table.add("gaps", _GAPS, (NEVER, *[0] * (len(_GAPS.descr) - 1)))
+class GapTracker(Tracker):
+    name = "activity"
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        memory.customers.add("gaps", _GAPS, (NEVER, *[0] * (len(_GAPS.descr) - 1)))
+
+    def apply(self, events: Events) -> None:
+        """An event that is older than the customer's last is left out."""
+        _record(self.memory.customers["gaps"], *activity_in(events), *day_scale(self.memory))
+
+    def features(self, level: Level, rows: np.ndarray) -> Features:
+        return _describe(self.memory, rows) if level == "customer" else {}
 
 
-def record(memory: Memory, rows: np.ndarray, times: np.ndarray) -> None:
-    """Add events, which are in time order. One that is older than the customer's last is left out."""
-    _record(memory.customers["gaps"], np.array(rows, np.int32), np.array(times, np.int64), *day_scale(memory))
-
-
-def describe(memory: Memory, rows: np.ndarray, rhythm: Features) -> Features:
-    own, day = memory.customers["gaps"].take(rows), day_scale(memory)[1]
+def _describe(memory: Memory, rows: np.ndarray) -> Features:
+    own = memory.customers["gaps"].take(rows)
     known = np.where(own["last"] == NEVER, np.float32(np.nan), np.float32(1))
     decay = np.exp((own["last"] - memory.as_of) / (_MEMORY * memory.config.horizon)).astype(np.float32)
-    gaps = np.where(rhythm["days"] > 2, rhythm["days"] - 1, np.float32(np.nan))
-    mean = rhythm["gap_mean"] * np.float32(24 * HOUR / day)
+    gaps = np.where(own["gaps"] > 1, own["gaps"], np.float32(np.nan))
     # The constants are a short imagined history, which keeps a newcomer's shares moderate.
     features = {
         "sessions": own["sessions"],
@@ -54,7 +61,7 @@ def describe(memory: Memory, rows: np.ndarray, rhythm: Features) -> Features:
         "lapse_share_half": (own["half_doomed"] + 0.3) / (own["scored"] + 1),
         "gap_typical": (own["squares"] + 0.25) / (own["scored"] + 0.5),
         "gap_log_mean": (own["log_days"] + 1) / np.maximum(own["days"], 1),
-        "gap_std": np.sqrt(np.maximum(own["day_squares"] / gaps - mean**2, 0)),
+        "gap_std": np.sqrt(np.maximum(own["day_squares"] / gaps - (own["day_total"] / gaps) ** 2, 0)),
     }
     return {name: column * known for name, column in features.items()}
 
@@ -71,6 +78,8 @@ def _record(state: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int
             new_session = ts - own.last > _SESSION_BREAK
             own.sessions += new_session
             own.events_last_day = 1 if days else own.events_last_day + 1
+            own.gaps += days > 0
+            own.day_total += days
             own.day_squares += days * days
             own.sessions_recent = own.sessions_recent * decay + new_session
             own.periods = own.periods * decay + (2 * ts // horizon > 2 * own.last // horizon)
