@@ -39,7 +39,15 @@ test: setup
 broker: setup
 	$(BIN)/python -m churnwatch.local_broker
 
-bench: setup
+.venv-peers/ready: benchmarks/requirements.txt | setup
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers --requirement benchmarks/requirements.txt
+	touch $@
+
+bench: .venv-peers/ready
 	$(BIN)/python -m benchmarks.throughput files
 	$(BIN)/python -m benchmarks.throughput kafka
 	$(BIN)/python -m benchmarks.costs
+	$(BIN)/python -m benchmarks.workers
+	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.shapes sizes keys streams minutes

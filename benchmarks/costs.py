@@ -48,10 +48,15 @@ def bare_lightgbm(rows: int) -> float:
 
 
 def close(shard: Shard, as_of: int, streams: list[str]) -> dict[str, float]:
-    """CPU seconds of one close by part, with its records encoded as they would be for Kafka."""
+    """CPU seconds of one close by part, with its records encoded for Kafka, and the MB of its news."""
     spent, last = {"edge_estimate": 0.0, "estimate": 0.0}, time.process_time()
     news = [effect for effect in shard.on_seal(as_of) if effect[:2] == (0, "news")]
     spent["apply"], last = time.process_time() - last, time.process_time()
+    told = (frame for letter in news for frame in letter[2]["news"].values())
+    for frame in told:
+        kind = "to one" if "to" in frame.columns else "to all"
+        spent[kind] = spent.get(kind, 0) + len(pack("message", {"news": frame})) / 1e6
+    last = time.process_time()
     for letter in news:
         list(deliver(shard, *letter[1:]))  # type: ignore[arg-type]
     for effect in shard.on_score(streams, {"customer": 0.002, "edge": 0.002}, False, 0):
@@ -91,6 +96,9 @@ def measure(customers: int, config: Config, bundle: bytes, folder: Path) -> dict
         "score edges, with all preparation, s": spent["edge_estimate"],
         "score customers, s": spent["estimate"],
         "bare LightGBM on as many rows, s": bare_lightgbm(scored),
+        "news for single shards, MB": spent.get("to one", 0),
+        "news for every shard, MB": spent.get("to all", 0),
+        "bytes a waiting play": len(pack("message", {"rows": rows["plays"]})) / rows["plays"].height,
         "bytes a customer": table_bytes(shard.memory, "customers"),
         "bytes an edge": table_bytes(shard.memory, "edges"),
         "snapshot, MB": len(snapshot) / 1e6,

@@ -1,6 +1,6 @@
 """churnwatch beside its peers on workload W, in events per CPU second.
 
-    uv venv .venv-peers && uv pip install --python .venv-peers -r benchmarks/requirements.txt
+    make .venv-peers/ready
     python -m benchmarks.throughput files
     python -m benchmarks.throughput kafka
 

@@ -19,9 +19,8 @@ _MAX_PIECES = 512  # small batches are merged beyond this
 class Pending:
     def __init__(self, memory: Memory, counts: Counter[str]) -> None:
         self.memory, self.counts = memory, counts
-        self.pieces: dict[str, list[tuple[int, int, pl.DataFrame]]] = defaultdict(
-            list
-        )  # earliest and latest due
+        # Each piece follows the earliest and the latest `due` in it.
+        self.pieces: dict[str, list[tuple[int, int, pl.DataFrame]]] = defaultdict(list)
         self.offsets: dict[str, int] = {}  # the last one taken from each source partition
         self.event_ids = memory.table("event_ids")
         self.event_ids.add("seen_at", np.int64)
@@ -99,10 +98,11 @@ class Pending:
         self.pieces.clear()
         return rows
 
-    def tidy(self) -> None:
-        self.event_ids.keep(
-            self.event_ids["seen_at"] >= self.memory.as_of - self.memory.config.repeat_horizon
-        )
+    def forget_old_ids(self, previous_close: int) -> None:
+        """Once in a horizon, as it means indexing the rest anew."""
+        as_of, horizon = self.memory.as_of, max(self.memory.config.repeat_horizon, 1)
+        if as_of // horizon > previous_close // horizon:
+            self.event_ids.keep(self.event_ids["seen_at"] >= as_of - horizon)
 
     def save(self) -> Saved:
         pieces = {stream: [piece for *_, piece in pieces] for stream, pieces in self.pieces.items()}

@@ -90,6 +90,7 @@ class Shard:
             tracker.apply(events)
         self.desk.apply(events)
         yield from self.sampler.report_labels(events)
+        self.pending.forget_old_ids(previous)
         if as_of // _TIDY_EVERY > previous // _TIDY_EVERY:
             self._tidy()
         if scoring:
@@ -216,7 +217,6 @@ class Shard:
         customers.keep(last >= self.memory.as_of - HISTORY)
         for tracker in self.trackers:
             tracker.tidy()
-        self.pending.tidy()
         self.desk.tidy()
 
     def save(self) -> Saved:

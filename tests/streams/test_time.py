@@ -84,6 +84,12 @@ def test_repeats_are_dropped_within_the_horizon_and_then_forgotten():
     assert engine.replay.shards[0].pending.event_ids.size == 0
 
 
+def test_a_short_repeat_horizon_keeps_few_ids():
+    events = [log("a", hour / 24, event_id=f"e{hour}") for hour in range(48)]
+    engine = Engine(window="1h", repeat_horizon="2h").add("app_logs", events).run()
+    assert 2 <= engine.replay.shards[0].pending.event_ids.size <= 5
+
+
 @pytest.mark.parametrize("first_silent_day", [4, 30])
 def test_a_feed_that_stops_and_then_delivers_is_one_alarm_and_no_churn(first_silent_day):
     silent = range(first_silent_day, first_silent_day + 3)
