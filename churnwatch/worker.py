@@ -13,6 +13,9 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
+import numpy as np
+
+from churnwatch.models.keys import secret_keys
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.streams.kafka.clients import Unreachable
@@ -34,6 +37,7 @@ def supervise(config: Config, finished: Callable[[], bool] | None = None) -> Non
     """Run until SIGTERM or SIGINT, or until `finished`."""
     # Loaded once here rather than in each process.
     importlib.import_module("churnwatch.streams.kafka.hosts")
+    secret_keys(np.zeros(0, np.uint64), "")  # numba sets itself up at the first call of any kernel
     stop = _stop_on_signals()
     problems: multiprocessing.queues.SimpleQueue[str] = multiprocessing.SimpleQueue()
     needed = {"trainer": not config.keeps_state_only, "web": config.web.port > 0 and not finished}

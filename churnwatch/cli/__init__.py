@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -11,6 +12,7 @@ from churnwatch.cli.options import printable
 from churnwatch.schemas.errors import ChurnwatchError
 
 _THREAD_POOLS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_MALLOC = {-1: 2**28, -2: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -27,9 +29,7 @@ commands.add_command(model.model)
 
 
 def main() -> None:
-    for pool in _THREAD_POOLS:  # batches are small, so more threads would only spin
-        os.environ.setdefault(pool, "1")
-    gc.set_threshold(500_000)  # batches are many short-lived objects, none in a cycle
+    _tune_for_batches()
     try:
         commands(prog_name="churnwatch", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as request:
@@ -47,6 +47,15 @@ def main() -> None:
             raise
         _fail(f"Kafka: {error.args[0].str()}", 1)
     gc.freeze()  # spares the exit a last collection
+
+
+def _tune_for_batches() -> None:
+    for pool in _THREAD_POOLS:  # batches are small, so more threads would only spin
+        os.environ.setdefault(pool, "1")
+    gc.set_threshold(500_000)  # batches are many short-lived objects, none in a cycle
+    if sys.platform == "linux":  # or each batch's memory goes back to the system, to be faulted in again
+        for setting, size in _MALLOC.items():
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def _fail(message: str, status: int) -> None:

@@ -63,7 +63,11 @@ class TimeSorter:
             stream, frames = self._held.popitem()
             frame = stack(frames)
             frames.clear()
-            yield stream, frame if frame["due"].is_sorted() else frame.sort("due", maintain_order=True)
+            yield stream, by_due(frame)
+
+
+def by_due(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame if frame["due"].is_sorted() else frame.sort("due", maintain_order=True)
 
 
 def stack(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Rows that wait for their window, and the checks that let each be applied once."""
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,17 +11,30 @@ from churnwatch.models.keys import NO_KEY, mix, name_key
 from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import NEVER
-from churnwatch.streams.intake.sorting import stack
+from churnwatch.streams.intake.sorting import by_due, stack
 from churnwatch.streams.router import Rows
 
 _MAX_PIECES = 512  # small batches are merged beyond this
 
 
+class _Piece(NamedTuple):
+    """Rows in order of `due`, so that a window is cut off them without a copy."""
+
+    due: np.ndarray
+    rows: pl.DataFrame
+
+    def before(self, end: int) -> pl.DataFrame:
+        return self.rows if self.due[-1] < end else self.rows.head(int(self.due.searchsorted(end)))
+
+    def since(self, start: int) -> "_Piece":
+        first = int(self.due.searchsorted(start))
+        return _Piece(self.due[first:], self.rows.slice(first)) if first else self
+
+
 class Pending:
     def __init__(self, memory: Memory, counts: Counter[str]) -> None:
         self.memory, self.counts = memory, counts
-        # Each piece follows the earliest and the latest `due` in it.
-        self.pieces: dict[str, list[tuple[int, int, pl.DataFrame]]] = defaultdict(list)
+        self.pieces: dict[str, list[_Piece]] = defaultdict(list)
         self.offsets: dict[str, int] = {}  # the last one taken from each source partition
         self.event_ids = memory.table("event_ids")
         self.event_ids.add("seen_at", np.int64)
@@ -38,34 +52,25 @@ class Pending:
         return fresh
 
     def add(self, stream: str, frame: pl.DataFrame) -> None:
-        if len(self.pieces[stream]) > _MAX_PIECES and self.pieces[stream][-1][2].height < 100:
-            frame = stack([*(self.pieces[stream].pop()[2] for _ in range(64)), frame][::-1]).rechunk()
+        if len(self.pieces[stream]) > _MAX_PIECES and len(self.pieces[stream][-1].due) < 100:
+            frame = stack([*(self.pieces[stream].pop().rows for _ in range(64)), frame][::-1]).rechunk()
         if frame.height:
-            due = frame["due"].to_numpy()
-            self.pieces[stream].append((int(due.min()), int(due.max()), frame))
+            frame = by_due(frame)
+            self.pieces[stream].append(_Piece(frame["due"].to_numpy(), frame))
 
     def peek(self, before: int) -> Rows:
-        rows = {}
-        for stream, pieces in self.pieces.items():
-            due = [
-                frame if latest < before else frame.filter(frame["due"] < before)
-                for earliest, latest, frame in pieces
-                if earliest < before
-            ]
-            if due:
-                rows[stream] = stack(due)
-        return rows
+        due = {
+            stream: [piece.before(before) for piece in pieces if piece.due[0] < before]
+            for stream, pieces in self.pieces.items()
+        }
+        return {stream: stack(frames) for stream, frames in due.items() if frames}
 
     def take(self, as_of: int) -> Events:
         """The window's rows in their fixed order, without repeats."""
         events, start = {}, self.memory.config.calendar.window_start(as_of)
         for stream, frame in self.peek(as_of).items():
             self.pieces[stream] = [
-                (earliest, latest, piece)
-                if earliest >= as_of
-                else (as_of, latest, piece.filter(piece["due"] >= as_of))
-                for earliest, latest, piece in self.pieces[stream]
-                if latest >= as_of
+                piece.since(as_of) for piece in self.pieces[stream] if piece.due[-1] >= as_of
             ]
             ordered = _in_order(frame.drop("offset", "due"))
             fresh = self._without_repeats(stream, ordered, as_of)
@@ -93,7 +98,9 @@ class Pending:
     def rewrite(self) -> Rows:
         """Hand back everything, for the caller to add again."""
         rows = {
-            stream: stack([piece for *_, piece in pieces]) for stream, pieces in self.pieces.items() if pieces
+            stream: stack([piece.rows for piece in pieces])
+            for stream, pieces in self.pieces.items()
+            if pieces
         }
         self.pieces.clear()
         return rows
@@ -105,7 +112,7 @@ class Pending:
             self.event_ids.keep(self.event_ids["seen_at"] >= as_of - horizon)
 
     def save(self) -> Saved:
-        pieces = {stream: [piece for *_, piece in pieces] for stream, pieces in self.pieces.items()}
+        pieces = {stream: [piece.rows for piece in pieces] for stream, pieces in self.pieces.items()}
         return {"offsets": self.offsets, "pieces": pieces}
 
     def load(self, saved: Saved) -> None:
