@@ -18,12 +18,26 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from churnwatch.models import metrics
+from churnwatch.models.linear import logit
+from churnwatch.models.registry import BASELINE, model_class
 
 _BASELINES = ("recency", "logistic", "random_forest", "lightgbm")
-_COLUMNS = ("Task", "Unscored", "AUC", "Baseline", "Log-loss", "Baseline", "Calibration", "CPU s", "Alone")
+_COLUMNS = (
+    "Task",
+    "Unscored",
+    "AUC",
+    "Baseline",
+    "Log-loss",
+    "Baseline",
+    "Calibration",
+    "CPU s",
+    "`activity`",
+    "Adds",
+)
 
 
 def tuning_cutoffs(task: dict[str, Any]) -> list[str]:
@@ -56,17 +70,20 @@ def judge(labels: pl.DataFrame, out: Path, level: str) -> dict[str, Any]:
     joined = labels.rename({"cutoff": "as_of"}).lazy().join(estimates, on=keys, how="left").collect()
     unscored, joined = joined["churn_probability"].null_count(), joined.drop_nulls("churn_probability")
     label, probability = joined["label"].to_numpy().astype(float), joined["churn_probability"].to_numpy()
-    alone = {
-        column.name.removeprefix("score_"): metrics.auc(label, column.to_numpy())
-        for column in joined.select(pl.selectors.starts_with("score_"))
-        if not column.null_count()
-    }
+    baseline, parts = logit(joined[f"score_{BASELINE}"].to_numpy()), []
+    for column in joined.select(pl.selectors.starts_with("score_")).drop(f"score_{BASELINE}"):
+        if column.count():
+            name = column.name.removeprefix("score_")
+            departure = model_class(name).first_weight * np.nan_to_num(logit(column.to_numpy()) - baseline)
+            gain = metrics.auc(label, baseline + departure) - metrics.auc(label, baseline)
+            parts.append(f"{name} {gain:+.4f}" + " (rested)" * column.has_nulls())
     return {
         "unscored": unscored,
         "auc": metrics.auc(label, probability),
         "log_loss": metrics.log_loss(label, probability),
         "calibration_error": metrics.calibration_error(label, probability),
-        "alone": ", ".join(f"{name} {auc:.4f}" for name, auc in alone.items()),
+        "baseline": metrics.auc(label, baseline),
+        "adds": ", ".join(parts),
     }
 
 
@@ -104,7 +121,8 @@ def main() -> None:
                     f"{ours['log_loss']:.4f}",
                     best[1],
                 ]
-                cells += [f"{ours['calibration_error']:.3f}", round(seconds), ours["alone"]]
+                cells += [f"{ours['calibration_error']:.3f}", round(seconds)]
+                cells += [f"{ours['baseline']:.4f}", ours["adds"]]
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

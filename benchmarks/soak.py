@@ -18,7 +18,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         simulate(Path(folder), 2000, _DAYS, format="parquet")
         (Path(folder) / "customers.parquet").unlink()  # profiles without a time would all be known at once
-        engine = Engine().add_folder(Path(folder))
+        engine = Engine(models=None).add_folder(Path(folder))
     engine.replay.publish = lambda record: None
     end = engine.config.calendar.window_end(engine.sorter.latest)
     for day in range(_STEP, _DAYS + 1, _STEP):
