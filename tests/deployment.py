@@ -85,9 +85,10 @@ class Deployment:
     def __exit__(self, kind, *_):
         for worker in self.workers:
             if kind and worker.process.poll() is None:
-                with suppress(ProcessLookupError, TypeError):
-                    os.kill(worker.pid_of("agents"), signal.SIGUSR1)
-                time.sleep(0.5)
+                for role in ("router", "agents"):
+                    with suppress(ProcessLookupError, TypeError):
+                        os.kill(worker.pid_of(role), signal.SIGUSR1)
+                    time.sleep(0.3)
                 print(f"--- {worker.log.name}\n{worker.log.read_text()[-12_000:]}")
             worker.kill()
 

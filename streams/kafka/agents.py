@@ -17,8 +17,11 @@ from churnwatch.schemas.config import Config
 from churnwatch.schemas.times import SECOND
 from churnwatch.streams.kafka.clients import Unreachable
 from churnwatch.streams.kafka.hosts import Hosts
+from churnwatch.streams.kafka.post import inbox_of
 from churnwatch.streams.kafka.topics import internal
 from churnwatch.streams.messages import CLOCK
+
+_CHECK_OWNERS_S = 5.0
 
 
 def run_agents(config: Config, stop: threading.Event) -> None:
@@ -40,6 +43,12 @@ async def _serve(config: Config, stop: threading.Event) -> None:
                 await loop.run_in_executor(engine, work, *arguments)
         except Exception as error:  # Faust would log it and carry on with the next record
             failures.append(error)
+
+    def check_owners() -> None:
+        """Faust shares out nothing, for minutes, if a broker that has just started hid the topics from it."""
+        inboxes = (inbox_of(machine, config) for machine in (CLOCK, *range(config.shards)))
+        if hosts.cluster.unowned(app.conf.id, inboxes):
+            raise Unreachable("Faust has left a shard or the clock without an owner")
 
     def address(topic: str, partition: int) -> int:
         return CLOCK if topic == control else partition
@@ -63,13 +72,16 @@ async def _serve(config: Config, stop: threading.Event) -> None:
         app.agent(app.topic(topic, acks=False), name=name)(feed)
     app.on_partitions_assigned.connect(assigned)
     app.on_partitions_revoked.connect(revoked)
-    starting = asyncio.create_task(app.start())
+    starting, next_check = asyncio.create_task(app.start()), loop.time() + _CHECK_OWNERS_S
     while not (stop.is_set() or failures or app.should_stop):
         if starting.done():
             starting.result()
         if unassigned_since and loop.time() - unassigned_since > patience_s:
             raise Unreachable(f"Faust has not finished joining its group in {patience_s:.0f} s")
         await step(hosts.tick)
+        if loop.time() > next_check:
+            await step(check_owners)
+            next_check = loop.time() + _CHECK_OWNERS_S
         await asyncio.sleep(0.5)
     if failures or not stop.is_set():
         raise failures[0] if failures else RuntimeError(f"Faust stopped: {app.crash_reason}")

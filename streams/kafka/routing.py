@@ -1,5 +1,6 @@
 """A router's process: source topics in, micro-batches to the shards, progress to the clock."""
 
+import faulthandler
 import threading
 import time
 from collections import deque
@@ -33,6 +34,7 @@ from churnwatch.streams.router import REJECTED, Rows, occupied_windows, split
 _BATCH_RECORDS = 100_000
 _BATCH_WAIT_S = 0.15
 _REPORT_EVERY_S = 0.5
+_STALL_S = 4 * TIMEOUT_S
 _MAX_ROWS_AHEAD = 500_000  # of the clock, for one partition
 
 
@@ -188,6 +190,7 @@ def run_router(config: Config, stop: threading.Event) -> None:
         router, next_report = Router(config, consumer), 0.0
         while not stop.is_set():
             if time.monotonic() >= next_report:
+                faulthandler.dump_traceback_later(_STALL_S, exit=True)  # a commit can wait for ever
                 router.report()
                 next_report = time.monotonic() + _REPORT_EVERY_S
             router.route(consumer.consume(_BATCH_RECORDS, _BATCH_WAIT_S))

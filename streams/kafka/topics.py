@@ -6,7 +6,14 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupState,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from churnwatch.schemas.config import Config
@@ -82,6 +89,17 @@ class Cluster:
                 time.sleep(0.3)
                 self.admin = AdminClient(connection(self.config))  # the old one would keep its stale leader
         return {}
+
+    def unowned(self, group: str, partitions: Iterable[Partition]) -> set[Partition]:
+        """Those that a settled group has given to no member; an empty set if that cannot be told just now."""
+        try:
+            found = self.admin.describe_consumer_groups([group], request_timeout=_CONNECT_S)[group].result()
+        except KafkaException:
+            return set()
+        owned = {
+            (at.topic, at.partition) for member in found.members for at in member.assignment.topic_partitions
+        }
+        return set(partitions) - owned if found.state == ConsumerGroupState.STABLE else set()
 
     def span(self, partition: Partition) -> tuple[int, int]:
         return self.offsets([partition], end=False)[partition], self.offsets([partition], committed=False)[
