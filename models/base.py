@@ -146,6 +146,7 @@ class Model(ABC):
     needs: ClassVar[tuple[str, ...]] = ()  # streams, all of which must have been seen
     tracker: ClassVar[type[Tracker] | None] = None
     first_weight: ClassVar[float] = 0.1  # in the fusion, until labels say otherwise
+    builds_on_baseline: ClassVar[bool] = False  # its score is the baseline's, and something more
 
     @classmethod
     @abstractmethod

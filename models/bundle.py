@@ -1,6 +1,7 @@
 """Everything that a shard needs to score: the fitted models and how to combine them."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -32,6 +33,10 @@ class Panel:
     @property
     def basis(self) -> str:
         return "model" if self.models else "prior"
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return _own_weights(self.blend.weights, self.models)
 
     def save(self) -> Saved:
         models = {name: model.save() for name, model in self.models.items()}
@@ -74,13 +79,20 @@ class Bundle:
         panel = self.panels[level]
         pooled: list[dict[str, tuple[float, Reason]]] = [{} for _ in range(batch.size)]
         for name, model in panel.models.items():
-            weight = panel.blend.weights.get(name, 0.0)
+            weight = panel.weights[name]
             for pool, reasons in zip(pooled, model.reasons(batch) if weight > 0 else (), strict=False):
                 for effect, reason in reasons:
                     earlier, worded = pool.get(reason.code, (0.0, reason))
                     pool[reason.code] = (earlier + weight * effect, worded)
         ranked = (sorted(pool.values(), key=lambda pair: -pair[0]) for pool in pooled)
         return [[reason for _, reason in pairs[:_MAX_REASONS]] for pairs in ranked]
+
+
+def _own_weights(blend: dict[str, float], running: Collection[str]) -> dict[str, float]:
+    """How much each model's own part counts. The baseline also has the weight of those that repeat it."""
+    apart = (name for name in running if name != BASELINE and not model_class(name).builds_on_baseline)
+    baseline = sum(blend.values()) - sum(blend.get(name, 0.0) for name in apart)
+    return {name: baseline if name == BASELINE else blend.get(name, 0.0) for name in running}
 
 
 def pack_bundle(panels: dict[Level, Panel], curve: HazardCurve, as_of: int, config: Config) -> bytes:
@@ -111,7 +123,7 @@ def check_bundle(packed: bytes, config: Config) -> str:
 def bundle_summary(packed: bytes) -> Saved:
     saved = unpack("bundle", packed)
     weights = {
-        level: {name: panel["blend"]["weights"].get(name, 0.0) for name in panel["models"]}
+        level: _own_weights(panel["blend"]["weights"], panel["models"])
         for level, panel in saved["panels"].items()
         if panel["models"]
     }

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
+from churnwatch.models.anchor import anchor
 from churnwatch.models.base import Level, Model
 from churnwatch.models.bundle import Panel
 from churnwatch.models.examples import Examples
-from churnwatch.models.fusion import Fusion
+from churnwatch.models.fusion import Blend, Fusion
 from churnwatch.models.metrics import auc, calibration, calibration_error
 from churnwatch.models.registry import BASELINE, chosen_models
 from churnwatch.models.sample import Outages, Sample
@@ -33,6 +34,7 @@ _FIRST_REST = 4  # refits that a useless model sits out; it doubles with each fa
 class Record:
     unlearned: int = 0  # labels since the last fit
     drifts: int = 0
+    anchor: float = 0.0
     fits: list[list[int]] = field(default_factory=list)  # when, and on how many examples
     judged: dict[str, int] = field(default_factory=dict)  # labels for each model's scores in its trial
     resting: dict[str, int] = field(default_factory=dict)  # refits until its next trial
@@ -65,11 +67,11 @@ class Learner:
         """Carry on from an imported bundle."""
         self.panel, self.fusion = panel, Fusion.starting_at(panel.blend)
         self.fusion.admit(panel.models)
-        self.record.judged = {}
+        self.record.judged, self.record.anchor = {}, 0.0
 
     def status(self) -> Saved:
         """The weights, and how the published score has done on the latest labels."""
-        status: Saved = {"examples": self.sample.labelled.height, "weights": self.panel.blend.weights}
+        status: Saved = {"examples": self.sample.labelled.height, "weights": self.panel.weights}
         status |= {"drifts": self.record.drifts, "resting": sorted(self.record.resting)}
         label, probability = (column.to_numpy().astype(np.float64) for column in self.recent)
         if 0 < label.sum() < len(label):
@@ -91,7 +93,7 @@ class Learner:
         label = self.recent["label"].to_numpy().astype(np.float64)
         too_few = min(label.sum(), len(label) - label.sum()) < _MIN_JUDGED_PER_CLASS
         useful = bool(too_few or auc(label, self.recent["probability"].to_numpy()) > _CHANCE_AUC)
-        self.panel = replace(self.panel, blend=self.fusion.blend(), beats_chance=useful)
+        self.panel = replace(self.panel, blend=self._blend(), beats_chance=useful)
 
     def _refit(self, examples: Examples, streams: frozenset[str]) -> Examples | None:
         first, *others = chosen_models(self.config)
@@ -110,9 +112,14 @@ class Learner:
         self.record.fits = [*self.record.fits, [examples.as_of, len(examples.labelled)]][-_KEPT_FITS:]
         self.fusion.admit(models)
         self.fusion.fade(self._relevance(examples.as_of))
-        self.panel = replace(self.panel, models=models, base_rate=base_rate, blend=self.fusion.blend())
+        self.record.anchor = anchor(examples, self.fusion.blend())
+        self.panel = replace(self.panel, models=models, base_rate=base_rate, blend=self._blend())
         self.record.unlearned, self.fusion.errors = 0, []
         return examples
+
+    def _blend(self) -> Blend:
+        blend = self.fusion.blend()
+        return replace(blend, intercept=blend.intercept + self.record.anchor)
 
     def _relevance(self, scored_at: int) -> float:
         """How models did when they had far fewer examples says little about how they do now."""

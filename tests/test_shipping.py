@@ -24,6 +24,7 @@ def test_the_wheel_holds_the_whole_package_under_one_name(tmp_path):
         "models/activity/model.py",
         "schemas/json/alert.json",
         "report/templates/report.html",
+        "models/edge/report.html",
         "dashboard/static/page.js",
     ):
         assert f"churnwatch/{needed}" in names

@@ -86,7 +86,7 @@ def _alerts(counts: dict[str, int]) -> dict[str, Any]:
 def _level(learner: Learner, examples: Examples, start: int) -> dict[str, Any]:
     """Scores are judged as they were published, on the sampled subjects whose labels matured."""
     figures: dict[str, Any] = {
-        "weights": learner.panel.blend.weights,
+        "weights": learner.panel.weights,
         "models": {name: model.describe(examples) for name, model in learner.panel.models.items()},
     }
     # Of the latest subscribers only the overdue have an outcome yet, and they are no fair sample.

@@ -37,6 +37,7 @@ class SequenceModel(Model):
     name = "sequence"
     needs = ("app_logs",)
     tracker = SequenceTracker
+    builds_on_baseline = True
     first_weight = 1.0  # its training has already shrunk it to what held-out customers bear out
 
     predictor: Predictor
