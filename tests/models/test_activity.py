@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 from churnwatch.models.activity.model import ActivityModel
+from churnwatch.models.anchor import anchor
 from churnwatch.models.base import Batch
+from churnwatch.models.bundle import Panel
 from churnwatch.models.examples import Examples
+from churnwatch.models.fusion import Blend
 from churnwatch.models.linear import logit, sigmoid
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.times import DAY
@@ -51,6 +56,22 @@ def test_the_contributions_add_up_to_the_score():
     examples = visitors()
     model, batch = ActivityModel.fit(examples, None), examples.batch.take(np.arange(0, len(examples), 97))
     assert np.ptp(logit(model.predict(batch)) - model.contributions(batch).sum(axis=1)) < 1e-4
+
+
+def test_only_a_young_stream_is_anchored_to_its_latest_churn_rate():
+    def published(days):
+        examples = visitors().where(pl.col("as_of") < START + days * DAY)
+        examples = replace(examples, frame=examples.frame.with_columns(baseline=0.05))
+        return sigmoid(logit(np.array([0.05])) + anchor(examples, Blend()))[0]
+
+    assert published(2) == pytest.approx(visitors().label.mean(), abs=0.05)
+    assert published(DAYS) == pytest.approx(0.05, abs=0.002)
+
+
+def test_the_baseline_keeps_the_weight_of_models_that_contain_it_or_rest():
+    blend = Blend({"activity": -0.3, "sequence": 1.0, "edge": 0.2, "survival": 0.1})
+    panel = Panel(dict.fromkeys(["activity", "sequence", "survival"]), blend)
+    assert panel.weights == pytest.approx({"activity": 0.9, "sequence": 1.0, "survival": 0.1})
 
 
 def test_long_silences_in_the_past_show_in_the_features():
