@@ -6,7 +6,6 @@ python -m benchmarks.shapes [sizes] [keys] [streams] [minutes] [paper]
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -17,6 +16,7 @@ import numpy as np
 import polars as pl
 from pyarrow import parquet
 
+from benchmarks.throughput import CHURNWATCH
 from benchmarks.workload import START, workload, write
 from churnwatch.schemas.events import STREAMS
 from churnwatch.simulator import simulate
@@ -107,16 +107,7 @@ GROUPS: dict[str, Cases] = {cases.__name__: cases for cases in (sizes, keys, str
 
 
 def backtest(folder: Path, options: list[str]) -> str:
-    command = [
-        sys.executable,
-        "-m",
-        "churnwatch",
-        "backtest",
-        str(folder),
-        "--out",
-        f"{folder}/out",
-        *options,
-    ]
+    command = [*CHURNWATCH, "backtest", str(folder), "--out", f"{folder}/out", *options]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         raise click.ClickException("the backtest failed")

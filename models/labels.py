@@ -10,7 +10,6 @@ from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, FOREVER, HOUR, NEVER
 
 _LONGEST_WAIT = 800 * DAY
-_ALL = slice(None)
 _CASE = np.dtype([("subject", "u8"), ("as_of", "i8"), ("expiry", "i8"), ("due", "i8"), ("renewed", "?")])
 
 
@@ -22,11 +21,12 @@ def by_subscription(memory: Memory, level: Level) -> bool:
     return level == "customer" and memory.config.churn == "subscription"
 
 
-def scored_rows(memory: Memory, level: Level, among: np.ndarray | slice = _ALL) -> np.ndarray:
+def scored_rows(memory: Memory, level: Level, among: np.ndarray | slice = rhythm.ALL_ROWS) -> np.ndarray:
     """Positions in `among`; without it, rows of the level's table."""
-    table = subjects(memory, level)
-    last = table["billing"]["expiry"] if by_subscription(memory, level) else table["rhythm"]["last"]
-    return np.flatnonzero(last[among] >= memory.as_of - memory.config.horizon)
+    if by_subscription(memory, level):
+        expiries = memory.customers["billing"]["expiry"][among]
+        return np.flatnonzero(expiries >= memory.as_of - memory.config.horizon)
+    return rhythm.active_rows(memory, subjects(memory, level), among)
 
 
 def ending_spells(memory: Memory, events: Events) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from churnwatch.models.curve import earliest_churn
 from churnwatch.models.examples import Examples
 from churnwatch.models.linear import Logistic, logit, sigmoid
 from churnwatch.schemas.times import DAY
@@ -31,9 +32,9 @@ class Targets:
         at_stake = examples.frame["as_of"].to_numpy()
         if examples.by_subscription:
             left = examples.batch.features["days_to_expiry"]
-            at_stake = at_stake + (np.maximum(left, 0).astype(np.float64) * DAY).astype(np.int64)
+            at_stake = at_stake + (earliest_churn(examples.batch, config) * DAY).astype(np.int64)
             # Alerts are ranked among those whose expiry is near.
-            weight = np.where((left >= 0) & (left <= config.horizon / DAY), 1, _FAR_FROM_EXPIRY)
+            weight = np.where((left >= 0) & (left <= config.horizon_days), 1, _FAR_FROM_EXPIRY)
             weight /= weight.mean()
         periods = at_stake // (config.horizon // _PERIODS_PER_HORIZON)
         period, targets = periods - periods.min(), cls(value, weight, np.zeros(len(value)))

@@ -28,6 +28,7 @@ RHYTHM = np.dtype(
 # Time constants of the decays, in horizons.
 _FAST, _MEDIUM, _SLOW = 0.125, 0.5, 3.0
 _MAX_COUNT = 65_535
+ALL_ROWS = slice(None)
 
 NAMES = (
     *("recency", "tenure", "span", "events", "days"),
@@ -54,9 +55,9 @@ def describe(memory: Memory, table: Table, rows: np.ndarray, prefix: str = "") -
     return {prefix + name: column for name, column in zip(NAMES, columns, strict=True)}
 
 
-def active_rows(memory: Memory, table: Table) -> np.ndarray:
-    """The rows with activity in the last horizon."""
-    return np.flatnonzero(table["rhythm"]["last"] >= memory.as_of - memory.config.horizon)
+def active_rows(memory: Memory, table: Table, among: np.ndarray | slice = ALL_ROWS) -> np.ndarray:
+    """The rows with activity in the last horizon, as positions in `among`."""
+    return np.flatnonzero(table["rhythm"]["last"][among] >= memory.as_of - memory.config.horizon)
 
 
 def day_scale(memory: Memory) -> tuple[int, int, int]:
