@@ -94,8 +94,9 @@ def _hash_slices(data: np.ndarray, bounds: np.ndarray, low: np.uint64, high: np.
         c, d = low ^ uint64(0x6C7967656E657261), high ^ uint64(0x7465646279746573)
         for block in range(start, end + 1, 8):
             word = uint64(end - start) << uint64(56) if block + 8 > end else uint64(0)
-            for at in range(block, min(block + 8, end)):
-                word |= uint64(data[at]) << uint64(8 * (at - block))
+            for at in range(8):  # always eight turns, so that the CPU has no branch to guess
+                byte = uint64(data[uint64(min(block + at, end - 1))]) * uint64(block + at < end)
+                word |= byte << uint64(8 * at)
             a, b, c, d = _sip_round(a, b, c, d ^ word)
             a ^= word
         c ^= uint64(0xFF)

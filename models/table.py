@@ -8,6 +8,7 @@ import numpy.typing as npt
 import polars as pl
 from numba import njit, uint64
 
+from churnwatch.models.prefetch import AHEAD, prefetch
 from churnwatch.schemas.packing import Saved
 
 
@@ -141,6 +142,9 @@ def _probe(
     firsts = np.empty(len(keys) if insert else 0, np.int64)
     mask, added = uint64(len(slots) - 1), 0
     for at, key in enumerate(keys):
+        if at + 2 * AHEAD < len(keys):
+            prefetch(slots, keys[at + 2 * AHEAD] & mask)
+            prefetch(stored, slots[keys[at + AHEAD] & mask])
         slot = key & mask
         while slots[slot] >= 0 and stored[slots[slot]] != key:
             slot = (slot + uint64(1)) & mask

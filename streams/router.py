@@ -58,7 +58,7 @@ def split(rows: Rows, config: Config) -> dict[int, Rows]:
 def occupied_windows(rows: Rows, calendar: Calendar) -> list[int]:
     """The ends of the windows in which these rows fall due."""
     dues = [frame["due"].to_numpy() for stream, frame in rows.items() if stream != REJECTED]
-    left = np.sort(np.concatenate([np.zeros(0, np.int64), *dues]))
+    left = np.sort(np.concatenate([np.zeros(0, np.int64), *dues]), kind="stable")  # fast on sorted runs
     left, ends = left[left > NEVER], []
     while len(left):
         ends.append(calendar.window_end(int(left[0])))

@@ -5,6 +5,7 @@ from numba import njit
 
 from churnwatch.models.base import Events, Features, Level, Memory, Tracker
 from churnwatch.models.features import rhythm
+from churnwatch.models.prefetch import AHEAD, prefetch
 from churnwatch.schemas.events import CALLS_RECEIVED, EVENT_STREAMS
 from churnwatch.schemas.times import DAY, NEVER
 
@@ -65,6 +66,9 @@ class EngagementTracker(Tracker):
 @njit(cache=True)
 def _count(last: np.ndarray, recent: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int) -> None:
     for at, row in enumerate(rows):
+        soon = rows[min(at + AHEAD, len(rows) - 1)]
+        prefetch(last, soon)
+        prefetch(recent, soon)
         decay = np.exp(-abs(times[at] - last[row]) / horizon)
         recent[row] = recent[row] * decay + 1 if times[at] >= last[row] else recent[row] + decay
         last[row] = max(last[row], times[at])

@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit, uint64
 
 from churnwatch.models.base import Features, Memory
+from churnwatch.models.prefetch import AHEAD, prefetch
 from churnwatch.models.table import Table
 from churnwatch.schemas.times import DAY, NEVER
 
@@ -69,6 +70,7 @@ def day_scale(memory: Memory) -> tuple[int, int, int]:
 @njit(cache=True)
 def _record(state: np.ndarray, rows: np.ndarray, times: np.ndarray, horizon: int, day: int, utc: int) -> None:
     for at in range(len(rows)):
+        prefetch(state, rows[min(at + AHEAD, len(rows) - 1)])
         own, ts = state[rows[at]], times[at]
         if ts == own.last:
             continue  # one action seen in two streams, such as a basket and its lines

@@ -5,6 +5,7 @@ import polars as pl
 from numba import njit
 
 from churnwatch.models.base import CATEGORICAL, Events, Features, Level, Tracker
+from churnwatch.models.prefetch import AHEAD, prefetch
 from churnwatch.schemas.events import CATEGORY, EVENT_STREAMS, NUMBER
 from churnwatch.schemas.times import NEVER
 
@@ -68,6 +69,7 @@ def _summarise(
     state: np.ndarray, rows: np.ndarray, times: np.ndarray, values: np.ndarray, horizon: int
 ) -> None:
     for at, value in enumerate(values):
+        prefetch(state, rows[min(at + AHEAD, len(rows) - 1)])
         if np.isnan(value):
             continue
         own, ts = state[rows[at]], times[at]

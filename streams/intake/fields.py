@@ -47,10 +47,11 @@ class Fields:
 
     def numbers(self, name: str) -> tuple[pl.Series, pl.Series | None]:
         """The values that are numbers, and those that are words."""
-        texts = self.text(name)
-        numbers, words = texts.cast(pl.Float64, strict=False), None
-        if name in ALWAYS_CATEGORIES or numbers.null_count() > texts.null_count():
-            words = texts.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+        is_whole = name in self.frame.columns and self.frame[name].dtype.is_integer()
+        given = self.frame[name] if is_whole else self.text(name)
+        numbers, words = given.cast(pl.Float64, strict=False), None
+        if name in ALWAYS_CATEGORIES or numbers.null_count() > given.null_count():
+            words = self.text(name).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
             flags = _FLAGS | _SHORT_FLAGS if name in ("cancel", "opt_out", "auto_renew") else _FLAGS
             spelled = words.replace_strict(flags, default=None, return_dtype=pl.Float64)
             numbers = words.cast(pl.Float64, strict=False).fill_null(spelled).fill_null(_formatted(words))

@@ -17,11 +17,12 @@ from churnwatch.schemas.events import MAX_COLUMNS, MAX_RECORD_BYTES, STREAMS, TI
 from churnwatch.streams.intake.csv_files import read_csv
 from churnwatch.streams.intake.decoder import Decoder
 from churnwatch.streams.intake.json_records import EMPTY, JsonParser
+from churnwatch.streams.intake.lines import Lines
 from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 from churnwatch.streams.intake.timestamps import AMBIGUOUS, DAY_AND_MONTH
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**23
 _PARQUET_ROWS = 65_536
 
 
@@ -128,7 +129,7 @@ def _read_lines(stream: io.BufferedReader, name: str) -> Iterator[RawBatch]:
     parser, line_number = JsonParser(), 1
     while block := stream.read(_BLOCK_BYTES):
         rest = stream.readline(MAX_RECORD_BYTES + 1)
-        lines = (block + rest).splitlines()
+        lines = Lines.of(block + rest)
         while rest and not rest.endswith(b"\n"):  # an overlong line is rejected, not held in memory
             rest = stream.readline(_BLOCK_BYTES)
         numbers = np.arange(line_number, line_number + len(lines))
@@ -153,7 +154,7 @@ def _read_parquet(stored: pa.NativeFile, name: str) -> Iterator[RawBatch]:
 
 
 def from_frame(frame: pl.DataFrame, name: str, first_row: int = 1) -> RawBatch:
-    """Typed columns become text, as in any other format; times stay times, and lists are left out."""
+    """Times and whole numbers stay so, other values become text, and lists are left out."""
     if frame.width > MAX_COLUMNS:
         raise ValueError(f"it has more than {MAX_COLUMNS} columns")
     flat = [
@@ -161,7 +162,10 @@ def from_frame(frame: pl.DataFrame, name: str, first_row: int = 1) -> RawBatch:
         for column in frame
         if not column.dtype.is_nested() and column.dtype not in (pl.Duration, pl.Time)
     ]
-    columns = [(c if c.dtype.is_temporal() else c.cast(pl.String)).alias(column_name(c.name)) for c in flat]
+    columns = [
+        (c if c.dtype.is_temporal() or c.dtype.is_integer() else c.cast(pl.String)).alias(column_name(c.name))
+        for c in flat
+    ]
     offsets = pl.Series(OFFSET, np.arange(first_row, first_row + frame.height))
     return RawBatch(
         name,

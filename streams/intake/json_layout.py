@@ -1,7 +1,8 @@
 """The keys seen so far in a source's JSON, as structs, which decode several times faster than dicts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import attrgetter
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -33,7 +34,7 @@ class _Node:
     def columns(self, structs: list[Any], prefix: str) -> dict[str, list[Scalar]]:
         columns: dict[str, list[Scalar]] = {}
         for at, (key, member) in enumerate(self.members.items()):
-            values = list(map(attrgetter(f"f{at}"), structs))
+            values = _column_reader(at)(structs)
             if member:
                 blank = member.struct()
                 columns |= member.columns([value or blank for value in values], f"{prefix}{key}.")
@@ -55,7 +56,8 @@ class Layout:
         changed = [self._extend(self._root, document, "") for document in documents]
         if any(changed) or not self._root.struct:
             self._root.compile()
-            self.decode = msgspec.json.Decoder(self._root.struct).decode
+            decoder = msgspec.json.Decoder(self._root.struct)
+            self.decode, self.decode_lines = decoder.decode, decoder.decode_lines
 
     def columns(self, structs: list[Any]) -> dict[str, list[Scalar]]:
         return self._root.columns(structs, "")
@@ -77,6 +79,12 @@ class Layout:
                 if member.is_list == isinstance(value, list):
                     changed |= self._extend(member, value, f"{prefix}{key}.")
         return changed
+
+
+@cache
+def _column_reader(at: int) -> Callable[[list[Any]], list[Any]]:
+    """Python reads a field that the code names four times as fast as `attrgetter` does."""
+    return eval(f"lambda structs: [struct.f{at:d} for struct in structs]")
 
 
 def _is_plain(key: str) -> bool:

@@ -1,6 +1,7 @@
 """JSON records to columns. Each record is parsed alone, so a broken one cannot harm its neighbours."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,12 +10,14 @@ import polars as pl
 
 from churnwatch.schemas.events import MAX_COLUMNS, MAX_NESTING, MAX_RECORD_BYTES, column_name
 from churnwatch.streams.intake.json_layout import Layout, Scalar
+from churnwatch.streams.intake.lines import Lines
 from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 
 EMPTY = "the record is empty"
 
 _UNREADABLE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 _MAX_BATCH_COLUMNS = 4 * MAX_COLUMNS
+_PIECE = 4096  # records whose Python objects fit the CPU's cache
 _LEARNED_FROM = 200  # unfamiliar records of a batch
 
 
@@ -27,9 +30,13 @@ class JsonParser:
     def parse(self, source: str, values: Sequence[bytes], offsets: np.ndarray) -> Iterator[RawBatch]:
         if values and not self._layout:
             self._general(values[:20])
-        structs, unusual = self._familiar(values)
-        columns = self._layout.columns(structs)
-        frame = _text_frame(columns, np.delete(offsets, unusual) if unusual else offsets)
+        frames, unusual = [], []
+        for start in range(0, max(len(values), 1), _PIECE):
+            structs, left = self._familiar(values[start : start + _PIECE])
+            own = offsets[start : start + _PIECE]
+            frames.append(_text_frame(self._layout.columns(structs), np.delete(own, left) if left else own))
+            unusual += [start + at for at in left]
+        frame = pl.concat(frames, how="vertical_relaxed", rechunk=True)
         if unusual:
             records = self._general([values[at] for at in unusual])
             names = dict.fromkeys(name for record in records for name in record)
@@ -39,11 +46,17 @@ class JsonParser:
                 yield from self.parse(source, values[half:], offsets[half:])
                 return
             columns = {name: [record.get(name) for record in records] for name in names}
-            frame = pl.concat([frame, _text_frame(columns, offsets[unusual])], how="diagonal").sort(OFFSET)
+            both = [frame, _text_frame(columns, offsets[unusual])]
+            frame = pl.concat(both, how="diagonal_relaxed").sort(OFFSET)
         yield RawBatch(source, frame, lambda wanted: [values[at] for at in np.searchsorted(offsets, wanted)])
 
     def _familiar(self, values: Sequence[bytes]) -> tuple[list[Any], list[int]]:
         """The records that fit the layout, and the positions of the others."""
+        if isinstance(values, Lines) and values.are_braced(MAX_RECORD_BYTES):
+            with suppress(*_UNREADABLE):
+                if len(together := self._layout.decode_lines(values.text())) == len(values):
+                    return together, []
+        values = list(values)
         if not all(values) or max(map(len, values), default=0) > MAX_RECORD_BYTES:
             values = [value if value and len(value) <= MAX_RECORD_BYTES else b"" for value in values]
         structs: list[Any] = []
@@ -112,9 +125,16 @@ def _text_frame(columns: dict[str, list[Any]], offsets: np.ndarray) -> pl.DataFr
     return pl.DataFrame([*texts, pl.Series(OFFSET, offsets)])
 
 
-def _texts(name: str, values: list[Any]) -> pl.Series:
-    try:
-        kind = pl.Int64 if values and type(values[0]) is int else pl.String
-        return pl.Series(name, values, kind).cast(pl.String)
-    except (TypeError, OverflowError):
-        return pl.Series(name, [value if value is None else str(value) for value in values], pl.String)
+def _texts(name: str, values: list[Scalar]) -> pl.Series:
+    """A column of whole numbers stays so. Any other value that is not text becomes its JSON."""
+    with suppress(TypeError):
+        return pl.Series(name, values, pl.String)
+    spelled = msgspec.json.encode(values)[1:-1].decode()
+    if '"' in spelled:
+        mixed = [one if isinstance(one, str | None) else msgspec.json.encode(one).decode() for one in values]
+        return pl.Series(name, mixed, pl.String)
+    if "e" not in spelled:  # or true and false would pass for whole numbers
+        with suppress(TypeError, OverflowError):
+            return pl.Series(name, values, pl.Int64)
+    texts = pl.Series(name, spelled.split(","), pl.String)
+    return texts.replace("null", None) if "null" in spelled else texts

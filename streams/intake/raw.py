@@ -1,4 +1,4 @@
-"""Records as columns of text, before anything is known of their meaning."""
+"""Records as columns, before anything is known of their meaning. A whole number means what its text does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

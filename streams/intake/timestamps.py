@@ -26,6 +26,7 @@ def parse_times(values: pl.Series, source: Source, timezone: str) -> pl.Series:
     """Null where a value is missing or unreadable. A time without a zone is local to `timezone`."""
     if values.dtype.is_temporal():
         return _absolute(values if values.dtype == pl.Datetime else values.cast(pl.Datetime("us")), timezone)
+    values = values.cast(pl.String)
     try:
         return pl.Series(values.to_arrow().cast(pa.timestamp("us", "UTC"))).dt.epoch("us")
     except pa.ArrowInvalid:  # not all of them are ISO 8601 with a zone

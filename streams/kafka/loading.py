@@ -101,7 +101,8 @@ def _records(batch: RawBatch, rows: pl.DataFrame, decoder: Decoder) -> pl.DataFr
         if column.name in clocks:
             moments = parse_times(column, decoder.source, decoder.config.timezone).cast(pl.Datetime("us"))
             columns.append(moments.dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ").alias(column.name))
-        elif column.dtype == pl.String:
+        elif not column.dtype.is_temporal():
+            column = column.cast(pl.String)
             numeric = column.name not in texts and column.str.contains(_NUMBER).all()
             kind = pl.Float64 if column.str.contains(".", literal=True).any() else pl.Int64
             columns.append(column.cast(kind) if numeric else column)

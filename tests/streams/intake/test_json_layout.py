@@ -1,11 +1,13 @@
 import json
 
 import numpy as np
-from hypothesis import given
+import polars as pl
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from churnwatch.streams.intake.json_layout import Layout
 from churnwatch.streams.intake.json_records import JsonParser, flatten
+from churnwatch.streams.intake.lines import Lines
 from churnwatch.streams.intake.raw import OFFSET
 
 KEYS = st.sampled_from(["a", "A", "b", "a.b", "0", 'q"'])
@@ -18,10 +20,13 @@ VALUES = st.recursive(
 @given(st.lists(st.dictionaries(KEYS, VALUES), min_size=1, max_size=6))
 def test_a_record_reads_the_same_whatever_came_before(documents):
     parser, values = JsonParser(), [json.dumps(document).encode() for document in documents]
-    expected = [{name: str(value) for name, value in flatten(document).items()} for document in documents]
+    expected = [
+        {name: value if isinstance(value, str) else json.dumps(value) for name, value in flatten(one).items()}
+        for one in documents
+    ]
     for _ in range(2):
         (batch,) = parser.parse("test", values, np.arange(len(values)))
-        rows = batch.frame.to_dicts()
+        rows = batch.frame.cast(pl.String).to_dicts()
         assert [{k: v for k, v in row.items() if v is not None and k != OFFSET} for row in rows] == expected
 
 
@@ -36,3 +41,22 @@ def test_nested_records_become_familiar():
         "basket.0.sku": [7, None],
         "basket.1.sku": [None, None],
     }
+
+
+FRAGMENTS = st.sampled_from(
+    [b'{"a": 1}', b'{"a": true}', b'{"a":', b"{", b"}", b"2}", b" ", b"\n", b"\r\n", b"\r"]
+)
+
+
+@given(st.lists(FRAGMENTS, min_size=1, max_size=12).map(b"".join))
+@example(b'{"a": 1}{"a": 1}\n{"a":\n2}\n')
+@example(b'{"a": 1}\n{"a": true}\n')
+def test_a_block_reads_as_its_lines_do_alone(block):
+    def read(values):
+        parser = JsonParser()
+        list(parser.parse("test", [b'{"a": 0}'], np.arange(1)))
+        (batch,) = parser.parse("test", values, np.arange(len(values)))
+        rows = batch.frame.drop(OFFSET).cast(pl.String).to_dicts()
+        return [{name: value for name, value in row.items() if value is not None} for row in rows]
+
+    assert read(Lines.of(block)) == [row for line in block.splitlines() for row in read([line])]
