@@ -30,7 +30,8 @@ def run_agents(config: Config, stop: threading.Event) -> None:
 
 
 async def _serve(config: Config, stop: threading.Event) -> None:
-    loop, hosts, app = asyncio.get_running_loop(), Hosts(config), _app(config)
+    machines = (CLOCK, *range(config.shards))
+    loop, hosts, app = asyncio.get_running_loop(), Hosts(config, machines), _app(config)
     control, inbox = internal(config, "control"), internal(config, "inbox")
     engine = ThreadPoolExecutor(1)  # machines run off the event loop, one step at a time
     failures: list[Exception] = []
@@ -46,7 +47,7 @@ async def _serve(config: Config, stop: threading.Event) -> None:
 
     def check_owners() -> None:
         """Faust shares out nothing, for minutes, if a broker that has just started hid the topics from it."""
-        inboxes = (inbox_of(machine, config) for machine in (CLOCK, *range(config.shards)))
+        inboxes = (inbox_of(machine, config) for machine in machines)
         if hosts.cluster.unowned(app.conf.id, inboxes):
             raise Unreachable("Faust has left a shard or the clock without an owner")
 

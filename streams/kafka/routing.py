@@ -1,6 +1,5 @@
 """A router's process: source topics in, micro-batches to the shards, progress to the clock."""
 
-import faulthandler
 import threading
 import time
 from collections import deque
@@ -28,13 +27,14 @@ from churnwatch.streams.kafka.post import Outbox, encode
 from churnwatch.streams.kafka.sources import SourceDecoder, source_name
 from churnwatch.streams.kafka.status import StatusFeed
 from churnwatch.streams.kafka.topics import Cluster, Partition
+from churnwatch.streams.kafka.watchdog import Watchdog
 from churnwatch.streams.messages import CLOCK, Send
 from churnwatch.streams.router import REJECTED, Rows, occupied_windows, split
 
 _BATCH_RECORDS = 100_000
 _BATCH_WAIT_S = 0.15
 _REPORT_EVERY_S = 0.5
-_STALL_S = 4 * TIMEOUT_S
+_STALL_S = 4 * TIMEOUT_S  # a commit can wait for ever
 _MAX_ROWS_AHEAD = 500_000  # of the clock, for one partition
 
 
@@ -187,10 +187,10 @@ class Router:
 def run_router(config: Config, stop: threading.Event) -> None:
     settings = {"queued_min_messages": 2 * _BATCH_RECORDS, "topic_metadata_refresh_interval_ms": 5000}
     with closing(group_member(config, "routers", **settings)) as consumer:
-        router, next_report = Router(config, consumer), 0.0
+        router, watchdog, next_report = Router(config, consumer), Watchdog(_STALL_S), 0.0
         while not stop.is_set():
+            watchdog.feed()
             if time.monotonic() >= next_report:
-                faulthandler.dump_traceback_later(_STALL_S, exit=True)  # a commit can wait for ever
                 router.report()
                 next_report = time.monotonic() + _REPORT_EVERY_S
             router.route(consumer.consume(_BATCH_RECORDS, _BATCH_WAIT_S))

@@ -12,7 +12,7 @@ from churnwatch.streams.messages import TRAINER
 
 
 def run_trainer(config: Config, stop: threading.Event) -> None:
-    hosts, next_tick = Hosts(config), 0.0
+    hosts, next_tick = Hosts(config, [TRAINER]), 0.0
     with closing(group_member(config, "trainer", auto_offset_reset="earliest")) as consumer:
         consumer.subscribe([internal(config, "examples")])
         while not stop.is_set():
