@@ -11,6 +11,8 @@ from churnwatch.streams.kafka.clients import MAX_MESSAGE_BYTES, Gone, Sender
 from churnwatch.streams.kafka.topics import Partition, internal
 from churnwatch.streams.messages import CLOCK, TRAINER, Send, address_name
 
+_MAX_UNFINISHED = 8  # long messages of one sender; the oldest beyond these was abandoned
+
 
 class Stamp(msgspec.Struct, array_like=True):
     """A record's key. Routers and commands have no `number`: what they send is safe to repeat."""
@@ -71,13 +73,23 @@ class Inbox:
             return None
         if stamp.number is not None and stamp.number > expected:
             raise Gone(f"a message from {stamp.sender} is missing, so the state would have a hole")
-        if stamp.parts > 1:
-            parts = self.partial.setdefault(stamp.sender, {}).setdefault(str(stamp.checksum), {})
-            parts[str(stamp.part)] = value
-            if len(parts) < stamp.parts:
-                return None
-            value = b"".join(parts[str(part)] for part in range(stamp.parts))
-            del self.partial[stamp.sender]
+        whole = self._assemble(stamp, value) if stamp.parts > 1 else value
+        if whole is None:
+            return None
         if stamp.number is not None:
             self.taken[stamp.sender] = stamp.number
-        return unpack("message", value)
+        return unpack("message", whole)
+
+    def _assemble(self, stamp: Stamp, value: bytes) -> bytes | None:
+        unfinished = self.partial.setdefault(stamp.sender, {})
+        parts = unfinished.setdefault(str(stamp.checksum), {})
+        parts[str(stamp.part)] = value
+        if len(parts) < stamp.parts:
+            if len(unfinished) > _MAX_UNFINISHED:
+                del unfinished[next(iter(unfinished))]
+            return None
+        del unfinished[str(stamp.checksum)]
+        # A machine's other parts are a forerunner's. Routers and commands share one name, and overlap.
+        if stamp.number is not None or not unfinished:
+            del self.partial[stamp.sender]
+        return b"".join(parts[str(part)] for part in range(stamp.parts))
