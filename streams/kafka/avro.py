@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import fastavro
 import msgspec
@@ -21,6 +21,7 @@ from churnwatch.streams.kafka.clients import Unreachable
 
 _UNKNOWN_SCHEMA = 40403
 _HEADER_BYTES = 5  # a zero, then the schema's id
+_MAX_SCHEMA_ID = 2**31 - 1
 
 
 def _registry(config: Config) -> SchemaRegistryClient:
@@ -70,7 +71,10 @@ class AvroParser:
         """The registry client's own deserialiser spends five times as long on each record."""
         record = io.BytesIO(value)
         if (header := record.read(_HEADER_BYTES)) not in self._schemas:
-            self._schemas[header] = self._parsed(self._registry.get_schema(int.from_bytes(header)), {})
+            number = int.from_bytes(header)
+            if len(header) < _HEADER_BYTES or number > _MAX_SCHEMA_ID:
+                raise ValueError("no schema id")  # a registry's refusal could look like an outage
+            self._schemas[header] = self._parsed(self._registry.get_schema(number), {})
         return fastavro.schemaless_reader(record, self._schemas[header])
 
     def _parsed(self, schema: Schema, named: dict[str, Any]) -> Any:
@@ -81,21 +85,38 @@ class AvroParser:
         return fastavro.parse_schema(json.loads(schema.schema_str or ""), named)
 
 
+class _OutputSchema(NamedTuple):
+    text: str
+    parsed: Any
+    fields: frozenset[str]
+
+
 class AvroWriter:
     """Subjects are `<topic>-churnwatch.<type>`, since a topic holds several types."""
 
     def __init__(self, config: Config) -> None:
         self._registry = _registry(config)
+        self._schemas: dict[str, _OutputSchema] = {}  # by type
+        self._headers: dict[str, bytes] = {}  # by subject
 
     def encode(self, kind: str, topic: str, lines: list[bytes]) -> list[bytes]:
-        schema = avro_schema(kind)
-        known, parsed = {field["name"] for field in schema["fields"]}, fastavro.parse_schema(schema)
-        number = self._registry.register_schema(
-            f"{topic}-churnwatch.{kind}", Schema(json.dumps(schema), "AVRO")
-        )
-        header, values = number.to_bytes(_HEADER_BYTES), []
+        schema = self._schema(kind)
+        header, values = self._header(f"{topic}-churnwatch.{kind}", schema), []
         for record in map(msgspec.json.decode, lines):
-            record["extra"] = {name: value for name, value in record.items() if name not in known}
-            fastavro.schemaless_writer(buffer := io.BytesIO(), parsed, record)
+            record["extra"] = {name: value for name, value in record.items() if name not in schema.fields}
+            fastavro.schemaless_writer(buffer := io.BytesIO(), schema.parsed, record)
             values.append(header + buffer.getvalue())
         return values
+
+    def _schema(self, kind: str) -> _OutputSchema:
+        if kind not in self._schemas:
+            schema = avro_schema(kind)
+            fields = frozenset(field["name"] for field in schema["fields"])
+            self._schemas[kind] = _OutputSchema(json.dumps(schema), fastavro.parse_schema(schema), fields)
+        return self._schemas[kind]
+
+    def _header(self, subject: str, schema: _OutputSchema) -> bytes:
+        if subject not in self._headers:
+            number = self._registry.register_schema(subject, Schema(schema.text, "AVRO"))
+            self._headers[subject] = number.to_bytes(_HEADER_BYTES)
+        return self._headers[subject]

@@ -3,11 +3,13 @@
 import json
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 import churnwatch
@@ -76,6 +78,26 @@ def test_avro_output_holds_what_the_json_does(registry, kind):
     (value,) = avro.AvroWriter(engine.config).encode(kind, "app_logs", [line])
     record = AvroDeserializer(registry)(value, CONTEXT)
     assert (record.pop("extra") | record).items() >= json.loads(line).items()
+
+
+def test_a_schema_is_parsed_once_and_registered_once_for_each_topic(registry, monkeypatch):
+    parse, register = Mock(wraps=avro.fastavro.parse_schema), Mock(wraps=registry.register_schema)
+    monkeypatch.setattr(avro.fastavro, "parse_schema", parse)
+    monkeypatch.setattr(registry, "register_schema", register)
+    record = {"type": "erased", "version": 1, "id": "i", "as_of": ts(0), "model_version": "", "customer": "a"}
+    writer = avro.AvroWriter(Config())
+    for topic in ("estimates", "alerts") * 3:
+        writer.encode("erased", topic, [json.dumps(record).encode()])
+    assert parse.call_count == 1
+    subjects = [call.args[0] for call in register.call_args_list]
+    assert subjects == ["estimates-churnwatch.erased", "alerts-churnwatch.erased"]
+
+
+@pytest.mark.parametrize("value", [b"\0\xff\xff\xff\xffjunk", b"\0\1"])
+def test_bytes_that_name_no_possible_schema_are_rejected_without_asking(registry, monkeypatch, value):
+    monkeypatch.setattr(registry, "get_schema", Mock(side_effect=SchemaRegistryError(404, 404, "Not Found")))
+    rows = decoded(Config.checked({"registry": {"url": "mock://"}}), "app_logs", [value])
+    assert rows["rejected"].select("reason", "original").rows() == [("not valid Avro", value)]
 
 
 SEGMENT = {
