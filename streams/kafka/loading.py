@@ -11,9 +11,10 @@ import polars as pl
 from churnwatch.schemas import times
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import ChurnwatchError
-from churnwatch.schemas.events import EVENT_STREAMS, TIME_COLUMNS
+from churnwatch.schemas.events import EVENT_STREAMS, TIME_COLUMNS, column_name
 from churnwatch.schemas.times import FOREVER, NEVER
 from churnwatch.streams.intake.decoder import Decoder
+from churnwatch.streams.intake.fields import ALWAYS_CATEGORIES
 from churnwatch.streams.intake.files import find_files, read_stream
 from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 from churnwatch.streams.intake.sorting import TimeSorter
@@ -96,7 +97,8 @@ def _records(batch: RawBatch, rows: pl.DataFrame, decoder: Decoder) -> pl.DataFr
     frame = batch.frame[np.searchsorted(batch.frame[OFFSET].to_numpy(), rows["offset"].to_numpy())]
     stream, columns = decoder.stream, []
     clocks = {decoder.their_name(name) for name in TIME_COLUMNS if name in stream.known}
-    texts = {decoder.their_name(name) for name in (*stream.ids, "event_id", "text", "payment_method")}
+    texts = {decoder.their_name(name) for name in (*stream.ids, "event_id", "text", *ALWAYS_CATEGORIES)}
+    texts.update(map(column_name, decoder.source.where))  # matched as text, so 2.10 must not become 2.1
     for column in frame.drop(OFFSET, PROBLEM, strict=False):
         if column.name in clocks:
             moments = parse_times(column, decoder.source, decoder.config.timezone).cast(pl.Datetime("us"))
