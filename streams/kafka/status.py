@@ -2,14 +2,16 @@
 
 import json
 import time
+from contextlib import closing
 
 from confluent_kafka import TopicPartition
 
 from churnwatch.schemas.packing import Saved
-from churnwatch.streams.kafka.clients import offset, reader
+from churnwatch.streams.kafka.clients import offset, read_range, reader
 from churnwatch.streams.kafka.topics import Cluster, internal
 
 _RECENT_PER_MACHINE = 4
+_FIRST_REACH = 256  # records
 _MAX_SUBJECTS = 5000
 
 
@@ -17,11 +19,12 @@ class StatusFeed:
     """The latest word on each subject."""
 
     def __init__(self, cluster: Cluster) -> None:
-        partition = (internal(cluster.config, "status"), 0)
-        first, self._end = cluster.span(partition)
+        self._config, self._partition = cluster.config, (internal(cluster.config, "status"), 0)
+        first, self._end = cluster.span(self._partition)
         self._position = max(first, self._end - _RECENT_PER_MACHINE * (cluster.config.shards + 10))
+        self._skipped = range(first, self._position)
         self._consumer = reader(cluster.config, auto_offset_reset="latest", enable_partition_eof=False)
-        self._consumer.assign([TopicPartition(*partition, self._position)])
+        self._consumer.assign([TopicPartition(*self._partition, self._position)])
         self._latest: dict[str, Saved] = {}
 
     def refresh(self, wait_s: float = 0.0) -> dict[str, Saved]:
@@ -38,5 +41,16 @@ class StatusFeed:
             elif not behind:
                 return self._latest
 
-    def close(self) -> None:
-        self._consumer.close()
+    def look_back(self, subject: str, since: int) -> None:
+        """Find the last word, as far back as `since`, on a subject that fell silent before the feed began."""
+        reach = _FIRST_REACH
+        while self._skipped and subject not in self._latest:
+            stretch, self._skipped = self._skipped[-reach:], self._skipped[:-reach]
+            with closing(reader(self._config, auto_offset_reset="latest")) as consumer:
+                for records in read_range(consumer, *self._partition, stretch.start, stretch.stop):
+                    for record in records:
+                        if record.key() == subject.encode():
+                            self._latest[subject] = json.loads(record.value() or b"{}")
+                    if records[0].timestamp()[1] * 1000 < since:
+                        self._skipped = range(0)
+            reach *= 4
