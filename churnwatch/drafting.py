@@ -81,10 +81,15 @@ def draft_from_topics(config: Config) -> tuple[dict[str, Any], list[str]]:
 
 def _draft(kind: str, samples: dict[str, Sample], place: str) -> tuple[dict[str, Any], list[str]]:
     streams: dict[str, Any] = {}
-    notes, subscribed = [], False
+    notes, unreadable, subscribed = [], [], False
     # A file named after a stream has the first claim on it.
-    for name in sorted(samples, key=lambda name: column_name(name.split(".")[0]) not in STREAMS):
-        batch = next(samples[name](), None)
+    for name in sorted(samples, key=lambda name: _stem(name) not in STREAMS):
+        try:
+            batch = next(samples[name](), None)
+        except ChurnwatchError as error:
+            notes.append(f"{name}: left out: {error}")
+            unreadable.append(str(error))
+            continue
         columns = (
             [column for column in batch.frame.columns if column not in (OFFSET, PROBLEM)] if batch else []
         )
@@ -107,7 +112,8 @@ def _draft(kind: str, samples: dict[str, Sample], place: str) -> tuple[dict[str,
                 notes.append(f"{ambiguity} under [streams.{stream}]")
         subscribed |= "expires_at" in mapping
     if not any(STREAMS[stream].is_event for stream in streams):
-        raise ChurnwatchError(f"no {kind} in {place} has a customer and a time under names that I know")
+        unknown = f"no {kind} in {place} has a customer and a time under names that I know"
+        raise ChurnwatchError("; ".join([unknown, *unreadable[:1]]))
     churn = (
         {"churn": "subscription", "horizon": "30d"}
         if subscribed
@@ -116,23 +122,35 @@ def _draft(kind: str, samples: dict[str, Sample], place: str) -> tuple[dict[str,
     return churn | {"streams": streams}, notes
 
 
+def _stem(name: str) -> str:
+    return column_name(name.split(".")[0])
+
+
 def _recognise(name: str, columns: list[str]) -> tuple[str | None, dict[str, str]]:
-    squeezed = {column.replace("_", "").replace(".", ""): column for column in columns}
-    mappings = {}
-    for stream in _NAME_HINTS:
-        mapping = {}
-        for ours in STREAMS[stream].known:
-            spellings = (ours.replace("_", ""), *_SPELLINGS.get(ours, "").split())
-            if theirs := next((squeezed[spelling] for spelling in spellings if spelling in squeezed), None):
-                mapping[ours] = theirs
-        if mapping.keys() >= set(STREAMS[stream].required):
-            mappings[stream] = mapping
-    hinted = [stream for stream in mappings if any(hint in name.lower() for hint in _NAME_HINTS[stream])]
-    # Without a hint in the name, only columns that are particular to a stream say that it is one.
-    telling = [
-        s
-        for s in mappings
-        if STREAMS[s].is_event and (s != "transactions" or {"amount", "expires_at"} & mappings[s].keys())
+    """The stream that a file or topic most likely holds, and its columns under our names."""
+    mappings = {stream: _match_columns(stream, columns) for stream in (*_NAME_HINTS, "erasures")}
+    fitting = [stream for stream in mappings if mappings[stream].keys() >= set(STREAMS[stream].required)]
+    named = [stream for stream in fitting if stream == _stem(name)]
+    hinted = [
+        stream for stream in fitting if any(word in name.lower() for word in _NAME_HINTS.get(stream, ()))
     ]
-    chosen = next(iter([s for s in mappings if s == name.lower().split(".")[0]] + hinted + telling), None)
-    return chosen, mappings.get(chosen or "", {})
+    telling = [stream for stream in fitting if _is_telling(stream, mappings[stream])]
+    chosen = next(iter(named + hinted + telling), None)
+    return chosen, mappings[chosen] if chosen else {}
+
+
+def _match_columns(stream: str, columns: list[str]) -> dict[str, str]:
+    squeezed = {column.replace("_", "").replace(".", ""): column for column in columns}
+    mapping = {}
+    for ours in STREAMS[stream].known:
+        spellings = (ours.replace("_", ""), *_SPELLINGS.get(ours, "").split())
+        if theirs := next((squeezed[spelling] for spelling in spellings if spelling in squeezed), None):
+            mapping[ours] = theirs
+    return mapping
+
+
+def _is_telling(stream: str, mapping: dict[str, str]) -> bool:
+    """Without a hint in the name, only columns that are particular to a stream say that it is one."""
+    if stream == "transactions":
+        return "amount" in mapping or "expires_at" in mapping
+    return STREAMS[stream].is_event
