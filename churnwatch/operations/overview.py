@@ -14,6 +14,7 @@ from churnwatch.streams.shard.digest import COHORTS
 
 _SILENT = 15 * times.SECOND
 _TRAINER_SILENT = 10 * times.MINUTE  # it says nothing while it fits
+_LISTED = 20  # of the latest alarms, alerts and rejects
 _COUNTS = ("events", "repeats", "late", "rejected", "customers", "edges", "alerts", "cleared", "erased")
 
 
@@ -42,7 +43,12 @@ def overview(deployment: Deployment) -> Saved:
     shards, clock = [statuses[name] for name in names if name in statuses], statuses.get("clock", {})
     learns = deployment.settings["models"] != "none"
     machines = [_machine(name, statuses.get(name), now) for name in ("clock", *["trainer"] * learns, *names)]
-    sources = [_source(name, report, now) for name, report in sorted(clock.get("sources", {}).items())]
+    down_topics = {deployment.config.source_topic(stream) for stream in clock.get("down", [])}
+    sources = [
+        _source(name, report, now) | {"down": _topic(name) in down_topics}
+        for name, report in sorted(clock.get("sources", {}).items())
+    ]
+    alerts = sorted((alert for shard in shards for alert in shard["alerts"]), key=lambda own: -own["as_of"])
     return {
         "now": times.iso(now),
         "settings": deployment.settings,
@@ -57,15 +63,10 @@ def overview(deployment: Deployment) -> Saved:
         "pinned": clock.get("pinned"),
         "accuracy": statuses.get("trainer", {}).get("customer", {}),
         "counts": {name: sum(shard["counts"].get(name, 0) for shard in shards) for name in _COUNTS},
-        "closes": [close | {"as_of": _time(close["as_of"])} for close in clock.get("closes", [])],
-        "alarms": [alarm | {"as_of": _time(alarm["as_of"])} for alarm in clock.get("alarms", [])[::-1][:20]],
-        "alerts": [
-            alert | {"as_of": _time(alert["as_of"])}
-            for alert in sorted((a for shard in shards for a in shard["alerts"]), key=lambda a: -a["as_of"])[
-                :20
-            ]
-        ],
-        "rejects": [reject for shard in shards for reject in shard["rejects"][::-1][:5]][:20],
+        "closes": _dated(clock.get("closes", [])),
+        "alarms": _dated(clock.get("alarms", [])[::-1][:_LISTED]),
+        "alerts": _dated(alerts[:_LISTED]),
+        "rejects": [reject for shard in shards for reject in shard["rejects"][::-1][:5]][:_LISTED],
         **last_close(shards),
     }
 
@@ -114,7 +115,7 @@ def _problems(machines: list[Saved], sources: list[Saved], clock: Saved) -> list
     problems = []
     if silent := [machine["name"] for machine in machines if not machine["up"]]:
         problems.append(("machine_silent", f"No word from {', '.join(silent)}; windows cannot close"))
-    if unread := sorted({source["name"].split("/")[0] for source in sources if source["state"] == "unread"}):
+    if unread := sorted({_topic(source["name"]) for source in sources if source["state"] == "unread"}):
         problems.append(("source_unread", f"No router is reading {', '.join(unread)}"))
     if clock and not sources:
         problems.append(("no_sources", "None of the source topics exists yet"))
@@ -125,6 +126,14 @@ def _problems(machines: list[Saved], sources: list[Saved], clock: Saved) -> list
     if clock.get("no_skill"):
         problems.append(("no_skill", "The live score is no better than chance; alerts have stopped"))
     return [{"code": code, "text": text} for code, text in problems]
+
+
+def _topic(source: str) -> str:
+    return source.split("/")[0]
+
+
+def _dated(records: list[Saved]) -> list[Saved]:
+    return [record | {"as_of": _time(record["as_of"])} for record in records]
 
 
 def _time(moment: Any) -> str | None:

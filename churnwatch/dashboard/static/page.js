@@ -64,7 +64,7 @@ function showModel({ accuracy, model_version: version, pinned }) {
 
 function showPlumbing(view) {
   show("sources", table(["Partition", "State", "Event time", "Records a second", "Lag"], view.sources.map((source) => [
-    source.name, view.down.includes(source.name.split("/")[0]) ? make("span", "bad", "down") : make("span", TONES[source.state], source.state), moment(source.clock),
+    source.name, source.down ? make("span", "bad", "down") : make("span", TONES[source.state], source.state), moment(source.clock),
     count(perSecond((one) => one.sources.find(({ name }) => name === source.name)?.offset ?? source.offset)), count(source.lag),
   ]), "No source topics yet"));
   show("machines", table(["Name", "State", "Worker", "Backlog"], view.machines.map((machine) => [
