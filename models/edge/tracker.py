@@ -92,12 +92,16 @@ class EdgeTracker(Tracker):
         }
 
     def scored(self, level: Level, rows: np.ndarray, probability: np.ndarray) -> None:
-        """Rolls the edges' risks up to their customers, unless they are only the prior's."""
+        """Rolls the edges' risks up to their customers, for as long as this model has a part in them."""
         customers = self.memory.customers
-        if level == "edge" and self._modelled:
+        if level != "edge":
+            return
+        if self._modelled:
             if "roll_up" not in customers:
                 customers.add("roll_up", np.float32, np.nan, shape=(len(ROLL_UPS),))
             _roll_up(customers["roll_up"], self.memory.edges["customer"][rows], probability)
+        elif "roll_up" in customers:  # the model rests or was rolled back
+            customers["roll_up"][:] = np.nan
 
     def forget(self, keys: np.ndarray) -> None:
         self._graph = None

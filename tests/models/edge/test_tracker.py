@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from churnwatch.models.base import Batch
 from churnwatch.models.edge.earlier import pack_features, unpack_features
-from churnwatch.models.edge.tracker import OWN
+from churnwatch.models.edge.tracker import OWN, ROLL_UPS, EdgeTracker
 from churnwatch.models.keys import mix, text_key
 from tests.engine import Engine, ts
 
@@ -93,6 +93,16 @@ def test_an_example_carries_its_features_of_the_window_before():
     assert 10 < paired.height < 50
     earlier = unpack_features(paired["earlier"], ["recency"]).features["recency"]
     assert np.array_equal(earlier + 1, paired["f:recency"])
+
+
+def test_roll_ups_are_unknown_while_no_model_scores_the_edges():
+    engine = small_graph(1)
+    tracker = next(each for each in engine.replay.shards[0].trackers if isinstance(each, EdgeTracker))
+    tracker.advance(object())
+    tracker.scored("edge", np.arange(len(PLAYS)), np.full(len(PLAYS), 0.25))
+    assert engine.features("ann")[f"{OWN}items_lost"] == 0.75
+    features = engine.run_to(2).features("ann")
+    assert np.isnan([features[name] for name in ROLL_UPS]).all()
 
 
 @given(
