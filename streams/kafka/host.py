@@ -11,6 +11,7 @@ import msgspec
 import polars as pl
 
 from churnwatch.schemas import times
+from churnwatch.schemas.config import Config, Topics
 from churnwatch.schemas.packing import Saved, pack, unpack
 from churnwatch.streams.clock.clock import Clock
 from churnwatch.streams.kafka.changelog import Changelog
@@ -31,13 +32,7 @@ class Host:
         self.cluster, self.sender, self.address = cluster, sender, address
         self.config = config = cluster.config
         self.name, self.partition = address_name(address), inbox_of(address, config)
-        self.machine: Machine = (
-            Clock(config, live=True)
-            if address == CLOCK
-            else Trainer(config)
-            if address == TRAINER
-            else Shard(config, address)
-        )
+        self.machine = _new_machine(config, address)
         self.changelog = Changelog(cluster, address)
         self.inbox, self.outbox = Inbox(), Outbox(config, sender, address)
         self.position = 0  # the next offset of the inbox
@@ -113,22 +108,16 @@ class Host:
         self.position, self._unsnapshotted_bytes = at + 1, self._unsnapshotted_bytes + len(value)
 
     def _publish(self, publication: Publish, position: tuple[int, int]) -> None:
-        (kind, frame), topics = publication, self.config.topics
+        kind, frame = publication
         if kind in ("alert", "edge_alert"):  # fresh when the clock ticked, but recovery may have taken long
             frame = frame.filter(pl.col("as_of") + self.config.alerts.expire_after > times.now())
         if not frame.height:
             return
         keys = frame["customer"].to_list() if "customer" in frame.columns else [None] * frame.height
         lines = as_json_lines(kind, frame, self.config).splitlines()
-        by_kind = {
-            "estimate": [topics.estimates],
-            "edge_estimate": [topics.estimates],
-            "rejected": [topics.rejected],
-        }
-        by_kind["erased"] = sorted({topics.estimates, topics.alerts})
         values = {
             topic: self._avro.encode(kind, topic, lines) if self.config.registry.write_avro else lines
-            for topic in by_kind.get(kind, [topics.alerts])
+            for topic in _topics_of(kind, self.config.topics)
         }
         self.changelog.publish(keys, values, position)
 
@@ -140,3 +129,17 @@ class Host:
 
     def _show(self, subject: str, content: Saved) -> None:
         self.sender.send(internal(self.config, "status"), msgspec.json.encode(content), subject)
+
+
+def _new_machine(config: Config, address: int) -> Machine:
+    if address == CLOCK:
+        return Clock(config, live=True)
+    return Trainer(config) if address == TRAINER else Shard(config, address)
+
+
+def _topics_of(kind: str, topics: Topics) -> list[str]:
+    if kind == "erased":  # every consumer must hear of it
+        return sorted({topics.estimates, topics.alerts})
+    if kind in ("estimate", "edge_estimate"):
+        return [topics.estimates]
+    return [topics.rejected if kind == "rejected" else topics.alerts]

@@ -47,6 +47,16 @@ class _Source:
     ahead: deque[tuple[int, int]] = field(default_factory=deque)  # each batch's watermark and size
     paused: bool = False
 
+    def observe(self, rows: Rows) -> None:
+        """Move the partition's time by these rows, in the order in which they were written."""
+        if timed := [frame for stream, frame in rows.items() if stream != REJECTED]:
+            offsets, due, keys = (
+                np.concatenate([frame[name].to_numpy() for frame in timed])
+                for name in ("offset", "due", "key")
+            )
+            order = np.argsort(offsets, kind="stable")
+            self.clock.observe(due[order], keys[order])
+
 
 class Router:
     def __init__(self, config: Config, consumer: Consumer) -> None:
@@ -59,9 +69,8 @@ class Router:
 
     def route(self, records: list[Message]) -> None:
         notices = [record for record in records if record.error()] if any(map(Message.error, records)) else []
-        for partition, own in _by_partition(
-            [r for r in records if not r.error()] if notices else records
-        ).items():
+        data = [record for record in records if not record.error()] if notices else records
+        for partition, own in _by_partition(data).items():
             if partition in self.sources:
                 self._route_partition(partition, own)
         for notice in notices:
@@ -98,21 +107,14 @@ class Router:
         self._hold_back()
 
     def _route_partition(self, partition: Partition, records: list[Message]) -> None:
-        source, offsets = (
-            self.sources[partition],
-            np.fromiter(map(Message.offset, records), np.int64, len(records)),
-        )
+        source = self.sources[partition]
+        offsets = np.fromiter(map(Message.offset, records), np.int64, len(records))
         name = f"{source_name(partition)}@{self.topic_ids.get(partition) or self._discover()[partition]}"
         for rows in self.decoder.decode(partition, list(map(Message.value, records)), offsets):
             for shard, own in split(rows, self.config).items():
                 self._send(shard, own, name)
             self.windows.update(occupied_windows(rows, self.config.calendar))
-            if timed := [frame for stream, frame in rows.items() if stream != REJECTED]:
-                order, due, keys = (
-                    np.concatenate([f[c].to_numpy() for f in timed]) for c in ("offset", "due", "key")
-                )
-                order = np.argsort(order, kind="stable")
-                source.clock.observe(due[order], keys[order])
+            source.observe(rows)
         source.position, source.heard_at = int(offsets[-1]) + 1, time.monotonic()
         source.ahead.append((source.clock.watermark, len(records)))
 
