@@ -174,23 +174,17 @@ class RollUp(EdgeModel):
         inputs = batch.matrix(self.names)
         effects = self.linear.contributions(signed_log(inputs))[:, : len(ROLL_UPS)].sum(axis=1)
         return [
-            [
-                (
-                    effect,
-                    Reason(
-                        "items_at_risk",
-                        round(lost, 2),
-                        f"likely to drop {lost:.1f} of {kept + lost:.0f} items in use",
-                    ),
-                )
-            ]
-            if effect > _MIN_EFFECT and lost > 0
-            else []
+            [(effect, _items_at_risk(kept, lost))] if effect > _MIN_EFFECT and lost > 0 else []
             for effect, (kept, lost) in zip(effects.tolist(), inputs[:, :2].tolist(), strict=True)
         ]
 
     def save(self) -> Saved:
         return {"names": self.names, "linear": self.linear.save()}
+
+
+def _items_at_risk(kept: float, lost: float) -> Reason:
+    text = f"likely to drop {lost:.1f} of {kept + lost:.0f} items in use"
+    return Reason("items_at_risk", round(lost, 2), text)
 
 
 def to_history(examples: Examples, names: list[str]) -> History:

@@ -15,7 +15,7 @@ from churnwatch.schemas.packing import Saved
 
 OWN = f"{PRIVATE}edge."  # starts the name of each feature made here
 ROLL_UPS = tuple(OWN + name for name in ("items_kept", "items_lost", "mean_risk", "lowest_risk", "safety"))
-_CONTEXT_MEMORY = 4  # plays
+_CONTEXT_PLAYS = 4  # that a number's moving average spans
 _PAIRED_SHARE = 0.25  # of the examples, which also carry their features of the window before
 _PAIRED_SALT = 0x50414952
 _NO_PREVIEWS = pl.DataFrame(schema={"subject": pl.UInt64, "key": pl.UInt64, "earlier": pl.List(pl.UInt64)})
@@ -45,8 +45,8 @@ class EdgeTracker(Tracker):
             if CONTEXT + column not in edges and len(edges.names(CONTEXT)) < MAX_ATTRIBUTES:
                 edges.add(CONTEXT + column, np.float32, np.nan)
             if CONTEXT + column in edges:
-                memory = 1 if column.startswith(CATEGORY) else _CONTEXT_MEMORY
-                _follow(edges[CONTEXT + column], rows, plays[column].to_numpy(writable=True), memory)
+                span = 1 if column.startswith(CATEGORY) else _CONTEXT_PLAYS
+                _follow(edges[CONTEXT + column], rows, plays[column].to_numpy(writable=True), span)
 
     def tell(self) -> pl.DataFrame | None:
         return self.graph.audiences() if self.memory.edges.size else None
@@ -118,12 +118,12 @@ class EdgeTracker(Tracker):
 
 
 @njit(cache=True)
-def _follow(state: np.ndarray, rows: np.ndarray, values: np.ndarray, memory: int) -> None:
-    """A moving average over about `memory` plays."""
+def _follow(state: np.ndarray, rows: np.ndarray, values: np.ndarray, span: int) -> None:
+    """A moving average over about `span` plays."""
     for at, value in enumerate(values):
         row = rows[at]
         if row >= 0 and not np.isnan(value):
-            state[row] = value if np.isnan(state[row]) else state[row] + (value - state[row]) / memory
+            state[row] = value if np.isnan(state[row]) else state[row] + (value - state[row]) / span
 
 
 @njit(cache=True, error_model="numpy")

@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 from churnwatch.models.base import Events, Memory
 from churnwatch.models.network.classifiers import CLASSIFIERS
 from churnwatch.models.network.graph import TERMS, WEIGHTINGS, CallGraph, Standing, View
-from churnwatch.models.network.inference import METHODS, Network, Schedule
-from churnwatch.models.network.learners import Learner
+from churnwatch.models.network.inference import Network, Schedule
+from churnwatch.models.network.learners import LEARNERS, Learner
 from churnwatch.models.network.tracker import calls_in
 from churnwatch.models.profit import MEASURES
 from churnwatch.schemas.config import Config
@@ -72,10 +72,12 @@ class History:
         if now.churned.all() or not now.churned.any():
             return
         earlier = self.period(cutoff - self._config.horizon)  # the latest whose outcomes are known
-        for view, name in product(self.views, CLASSIFIERS):
-            fitted = Learner(name).pretrain(earlier.networks[view], earlier.churned)
-            for learner in (Learner(name, method) for method in METHODS):
-                scores = learner.score(now.networks[view], fitted, schedule)
+        for view in self.views:
+            fitted = {
+                name: Learner(name).pretrain(earlier.networks[view], earlier.churned) for name in CLASSIFIERS
+            }
+            for learner in LEARNERS:
+                scores = learner.score(now.networks[view], fitted[learner.classifier], schedule)
                 measures = {measure: judge(now.churned, scores) for measure, judge in MEASURES.items()}
                 yield {**vars(view), **learner._asdict(), **measures}
 

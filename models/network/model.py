@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from churnwatch.models.activity.model import MIN_PER_CLASS
 from churnwatch.models.base import Batch, Model
 from churnwatch.models.examples import Examples
 from churnwatch.models.linear import Logistic, logit, sigmoid, signed_log
@@ -17,7 +18,6 @@ from churnwatch.schemas.packing import Saved
 # the baseline's mostly by what it cannot see, and the fusion could make little use of it.
 _OWN_FEATURES = ["recency", "overdue", "days_horizon", "tenure", "days_to_expiry"]
 _PENALTY = 10.0
-_MIN_PER_CLASS = 15
 _MIN_EFFECT = 0.02  # log-odds
 
 
@@ -34,7 +34,7 @@ class NetworkModel(Model):
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
         examples, name = _with_links(examples), examples.config.network.classifier
-        if not examples.has_both_classes(_MIN_PER_CLASS):
+        if not examples.has_both_classes(MIN_PER_CLASS):
             return None
         links = _links(examples.batch)
         classifier = pretrain(name, links, examples.label)

@@ -23,7 +23,7 @@ _SLACK_SHARE, _MAX_SLACK_DAYS = 0.15, 4.0  # a churn this soon after a renewal d
 
 
 @dataclass(frozen=True)
-class Clock:
+class RenewalClock:
     due: np.ndarray
     origin: np.ndarray
     cycle: np.ndarray
@@ -33,9 +33,8 @@ class Clock:
     def of(cls, batch: Batch, config: Config) -> Self:
         due = np.nan_to_num(earliest_churn(batch, config))
         horizon_days = config.horizon_days
-        if (
-            config.churn == "inactivity"
-        ):  # one who is active again cannot churn before a whole horizon has passed
+        if config.churn == "inactivity":
+            # One who is active again cannot churn before a whole horizon has passed.
             horizon = np.full(batch.size, horizon_days)
             return cls(due, horizon, horizon, np.full(batch.size, horizon_days * 1e-5))
         plan, cover, cancelled = batch.matrix(["transactions_plan_days_last", "cover_days", "cancelled"]).T

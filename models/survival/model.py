@@ -11,7 +11,7 @@ from churnwatch.models.curve import GRID, HazardCurve, reconcile
 from churnwatch.models.examples import Examples
 from churnwatch.models.keys import uniform
 from churnwatch.models.linear import Logistic, sigmoid
-from churnwatch.models.survival.clock import Clock, days_watched
+from churnwatch.models.survival.clock import RenewalClock, days_watched
 from churnwatch.models.survival.inputs import Inputs, cox_score
 from churnwatch.models.survival.later import ESTIMATORS, MIN_CHURNERS, LaterHazards, churners
 from churnwatch.models.survival.metrics import integrated_brier
@@ -57,7 +57,7 @@ class SurvivalModel(Model):
     def _fit(cls, examples: Examples, estimator: str) -> Self | None:
         if not examples.has_both_classes(MIN_CHURNERS):
             return None
-        clock, customers = Clock.of(examples.batch, examples.config), examples.frame["key"].to_numpy()
+        clock, customers = RenewalClock.of(examples.batch, examples.config), examples.frame["key"].to_numpy()
         periods = clock.outcomes(examples)
         if churners(periods, customers, 0) < MIN_CHURNERS:
             return None
@@ -100,16 +100,16 @@ class SurvivalModel(Model):
         return self.later.estimator if self.later else BUILT_IN
 
     def predict(self, batch: Batch) -> np.ndarray:
-        return sigmoid(self._log_odds(Clock.of(batch, self.config), self.inputs.matrix(batch)))
+        return sigmoid(self._log_odds(RenewalClock.of(batch, self.config), self.inputs.matrix(batch)))
 
     def curves(self, batch: Batch, probability: np.ndarray, days: np.ndarray = GRID) -> np.ndarray | None:
         if self.curve is None or self.later is None:
             return None
-        clock, matrix = Clock.of(batch, self.config), self.inputs.matrix(batch)
+        clock, matrix = RenewalClock.of(batch, self.config), self.inputs.matrix(batch)
         score, hazards = self._log_odds(clock, matrix), self.later.hazards(matrix)
         return self.curve.survival(clock, probability, score, hazards, self.later.starts, days)
 
-    def _log_odds(self, clock: Clock, matrix: np.ndarray) -> np.ndarray:
+    def _log_odds(self, clock: RenewalClock, matrix: np.ndarray) -> np.ndarray:
         return self.link.log_odds(first_period_inputs(clock, self.risk.log_odds(matrix)))
 
     def columns(self, batch: Batch, survival: np.ndarray | None) -> dict[str, pl.Series]:
