@@ -1,6 +1,5 @@
 """A router's process: source topics in, micro-batches to the shards, progress to the clock."""
 
-import faulthandler
 import threading
 import time
 from collections import deque
@@ -28,13 +27,14 @@ from churnwatch.streams.kafka.post import Outbox, encode
 from churnwatch.streams.kafka.sources import SourceDecoder, source_name
 from churnwatch.streams.kafka.status import StatusFeed
 from churnwatch.streams.kafka.topics import Cluster, Partition
+from churnwatch.streams.kafka.watchdog import Watchdog
 from churnwatch.streams.messages import CLOCK, Send
 from churnwatch.streams.router import REJECTED, Rows, occupied_windows, split
 
 _BATCH_RECORDS = 100_000
 _BATCH_WAIT_S = 0.15
 _REPORT_EVERY_S = 0.5
-_STALL_S = 4 * TIMEOUT_S
+_STALL_S = 4 * TIMEOUT_S  # a commit can wait for ever
 _MAX_ROWS_AHEAD = 500_000  # of the clock, for one partition
 
 
@@ -46,6 +46,16 @@ class _Source:
     heard_at: float = field(default_factory=time.monotonic)
     ahead: deque[tuple[int, int]] = field(default_factory=deque)  # each batch's watermark and size
     paused: bool = False
+
+    def observe(self, rows: Rows) -> None:
+        """Move the partition's time by these rows, in the order in which they were written."""
+        if timed := [frame for stream, frame in rows.items() if stream != REJECTED]:
+            offsets, due, keys = (
+                np.concatenate([frame[name].to_numpy() for frame in timed])
+                for name in ("offset", "due", "key")
+            )
+            order = np.argsort(offsets, kind="stable")
+            self.clock.observe(due[order], keys[order])
 
 
 class Router:
@@ -59,9 +69,8 @@ class Router:
 
     def route(self, records: list[Message]) -> None:
         notices = [record for record in records if record.error()] if any(map(Message.error, records)) else []
-        for partition, own in _by_partition(
-            [r for r in records if not r.error()] if notices else records
-        ).items():
+        data = [record for record in records if not record.error()] if notices else records
+        for partition, own in _by_partition(data).items():
             if partition in self.sources:
                 self._route_partition(partition, own)
         for notice in notices:
@@ -98,21 +107,14 @@ class Router:
         self._hold_back()
 
     def _route_partition(self, partition: Partition, records: list[Message]) -> None:
-        source, offsets = (
-            self.sources[partition],
-            np.fromiter(map(Message.offset, records), np.int64, len(records)),
-        )
+        source = self.sources[partition]
+        offsets = np.fromiter(map(Message.offset, records), np.int64, len(records))
         name = f"{source_name(partition)}@{self.topic_ids.get(partition) or self._discover()[partition]}"
         for rows in self.decoder.decode(partition, list(map(Message.value, records)), offsets):
             for shard, own in split(rows, self.config).items():
                 self._send(shard, own, name)
             self.windows.update(occupied_windows(rows, self.config.calendar))
-            if timed := [frame for stream, frame in rows.items() if stream != REJECTED]:
-                order, due, keys = (
-                    np.concatenate([f[c].to_numpy() for f in timed]) for c in ("offset", "due", "key")
-                )
-                order = np.argsort(order, kind="stable")
-                source.clock.observe(due[order], keys[order])
+            source.observe(rows)
         source.position, source.heard_at = int(offsets[-1]) + 1, time.monotonic()
         source.ahead.append((source.clock.watermark, len(records)))
 
@@ -187,10 +189,10 @@ class Router:
 def run_router(config: Config, stop: threading.Event) -> None:
     settings = {"queued_min_messages": 2 * _BATCH_RECORDS, "topic_metadata_refresh_interval_ms": 5000}
     with closing(group_member(config, "routers", **settings)) as consumer:
-        router, next_report = Router(config, consumer), 0.0
+        router, watchdog, next_report = Router(config, consumer), Watchdog(_STALL_S), 0.0
         while not stop.is_set():
+            watchdog.feed()
             if time.monotonic() >= next_report:
-                faulthandler.dump_traceback_later(_STALL_S, exit=True)  # a commit can wait for ever
                 router.report()
                 next_report = time.monotonic() + _REPORT_EVERY_S
             router.route(consumer.consume(_BATCH_RECORDS, _BATCH_WAIT_S))
