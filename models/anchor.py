@@ -1,7 +1,7 @@
-"""The level of a young stream's scores.
+"""The level of a young stream's scores, which no label can tell yet.
 
 Its labelled examples come from when everyone had less history than now, so models take today's customers
-for unusually loyal ones. Until that wears off, the mean score is pulled to the latest known churn rate.
+for unusually loyal ones. Until that wears off, the mean score is pulled to the rate that habits imply.
 """
 
 import numpy as np
@@ -9,21 +9,35 @@ import numpy as np
 from churnwatch.models.examples import Examples
 from churnwatch.models.fusion import Blend
 from churnwatch.models.linear import logit, sigmoid
+from churnwatch.models.prior import INACTIVITY_ODDS
 from churnwatch.models.registry import BASELINE
 
 _FADING_HORIZONS = 2
-_LATEST = 0.25  # of a horizon
+_NEGLIGIBLE_PULL = 0.05
+_LATEST = 1 / 8  # of a horizon
 _SHIFTS = np.linspace(-4, 4, 33)
 
 
-def anchor(examples: Examples, blend: Blend) -> float:
-    """What to add to the published log-odds."""
-    if examples.by_subscription:  # its first labels are mostly cancellations, so they give no fair rate
+def anchor_prior(examples: Examples) -> float:
+    """What to add to the prior's log-odds."""
+    return _shift(examples, examples.batch.features[INACTIVITY_ODDS])
+
+
+def anchor_models(examples: Examples, blend: Blend) -> float:
+    """What to add to the blend's log-odds."""
+    labelled_for = np.ptp(examples.labelled.frame["as_of"].to_numpy())
+    pull = float(np.exp(-labelled_for / (_FADING_HORIZONS * examples.config.horizon)))
+    if pull < _NEGLIGIBLE_PULL:
         return 0.0
-    horizon, labelled = examples.config.horizon, examples.labelled
-    now, then = (own.frame["as_of"].to_numpy() for own in (examples, labelled))
-    rate = labelled.label[then >= then[-1] - _LATEST * horizon].mean()
-    baseline = examples.frame["baseline"].to_numpy()[now >= now[-1] - _LATEST * horizon / 2]
-    means = sigmoid(logit(blend.combine({BASELINE: baseline})) + _SHIFTS[:, None]).mean(axis=1)
-    pull = np.exp(-(then[-1] - then[0]) / (_FADING_HORIZONS * horizon))
-    return float(pull * np.interp(rate, means, _SHIFTS))
+    return pull * _shift(examples, logit(blend.combine({BASELINE: examples.frame["baseline"].to_numpy()})))
+
+
+def _shift(examples: Examples, log_odds: np.ndarray) -> float:
+    if examples.by_subscription:  # habits say nothing of renewals
+        return 0.0
+    from churnwatch.models.habits import implied_churn_rate  # SciPy is slow to import
+
+    closes = examples.frame["as_of"].to_numpy()
+    latest = closes >= closes[-1] - _LATEST * examples.config.horizon
+    means = sigmoid(log_odds[latest] + _SHIFTS[:, None]).mean(axis=1)
+    return float(np.interp(implied_churn_rate(examples, latest), means, _SHIFTS))

@@ -10,7 +10,6 @@ import numpy as np
 from churnwatch.models.base import BASELINE_SCORE, Batch, Level, Model
 from churnwatch.models.curve import UNFITTED, HazardCurve, reconcile
 from churnwatch.models.fusion import Blend
-from churnwatch.models.prior import prior_probability
 from churnwatch.models.registry import BASELINE, model_class
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import FormatError
@@ -38,6 +37,15 @@ class Panel:
     def weights(self) -> dict[str, float]:
         return _own_weights(self.blend.weights, self.models)
 
+    def score(self, batch: Batch) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The churn probabilities, and each model's own."""
+        scores: dict[str, np.ndarray] = {}
+        for name, model in self.models.items():
+            scores[name] = model.predict(batch).astype(np.float64)
+            if name == BASELINE:
+                batch = Batch(batch.features | {BASELINE_SCORE: scores[name].astype(np.float32)}, batch.size)
+        return self.blend.combine(scores), scores
+
     def save(self) -> Saved:
         models = {name: model.save() for name, model in self.models.items()}
         return vars(self) | {"models": models, "blend": vars(self.blend)}
@@ -56,16 +64,6 @@ class Bundle:
 
     def model(self, name: str) -> Model | None:
         return next((panel.models[name] for panel in self.panels.values() if name in panel.models), None)
-
-    def score(self, level: Level, batch: Batch, config: Config) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The churn probabilities, and each model's own."""
-        panel = self.panels[level]
-        scores: dict[str, np.ndarray] = {}
-        for name, model in panel.models.items():
-            scores[name] = model.predict(batch).astype(np.float64)
-            if name == BASELINE:
-                batch = Batch(batch.features | {BASELINE_SCORE: scores[name].astype(np.float32)}, batch.size)
-        return panel.blend.combine(scores) if scores else prior_probability(batch, level, config), scores
 
     def survival(self, batch: Batch, probability: np.ndarray, config: Config) -> np.ndarray:
         offers = (model.curves(batch, probability) for model in self.panels["customer"].models.values())

@@ -23,6 +23,8 @@ class Examples:
       as_of, subject, key   the close, the subject's key, and its customer's key; edges also have `item_key`
       label                 1 for churn, 0 for not; null while its period is open or if an outage hid it
       active_days           in the label's period; NaN for a subscription
+      checks                the trainer's turns since `as_of`; 0 if an outage fell in the period
+      returned_after        how many it took until the subject was seen active; null if none showed that
       days, churned         customers only: days from `as_of` to churn or, if not `churned`, to censoring
       probability, score_<model>, survival_<n>d    as published at the time; scores are null under the prior
       modelled              whether they came from a model

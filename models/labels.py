@@ -6,11 +6,12 @@ import polars as pl
 from churnwatch.models.base import Events, Level, Memory
 from churnwatch.models.features import rhythm
 from churnwatch.models.table import Table
+from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, FOREVER, HOUR, NEVER
 
 _LONGEST_WAIT = 800 * DAY
-_CASE = np.dtype([("subject", "u8"), ("as_of", "i8"), ("expiry", "i8"), ("due", "i8"), ("renewed", "?")])
+_CASE = np.dtype([("subject", "u8"), ("as_of", "i8"), ("expiry", "i8"), ("due", "i8"), ("stayed", "?")])
 
 
 def subjects(memory: Memory, level: Level) -> Table:
@@ -19,6 +20,11 @@ def subjects(memory: Memory, level: Level) -> Table:
 
 def by_subscription(memory: Memory, level: Level) -> bool:
     return level == "customer" and memory.config.churn == "subscription"
+
+
+def checks_between(start: np.ndarray, end: int, config: Config) -> np.ndarray:
+    """Open cases are checked at the closes after which the trainer has its turn."""
+    return (end // config.train_every - start // config.train_every).astype(np.float32)
 
 
 def scored_rows(memory: Memory, level: Level, among: np.ndarray | slice = rhythm.ALL_ROWS) -> np.ndarray:
@@ -83,7 +89,7 @@ class LabelBook:
         table = subjects(memory, self.level)
         rows = table.find(cases["subject"])
         cases, rows = cases[rows >= 0], rows[rows >= 0]
-        stayed = cases["renewed"] if paying else table["rhythm"]["last"][rows] >= cases["as_of"]
+        stayed = cases["stayed"] if paying else table["rhythm"]["last"][rows] >= cases["as_of"]
         days = np.full(len(rows), np.nan) if paying else rhythm.describe(memory, table, rows)["days_horizon"]
         return pl.DataFrame(
             {
@@ -93,6 +99,19 @@ class LabelBook:
                 "active_days": days.astype(np.float32),
                 "watched_from": cases["expiry" if paying else "as_of"],
             }
+        )
+
+    def returns(self) -> pl.DataFrame:
+        """The open cases whose subject has been active since, other than those that it has given before."""
+        table, silent = subjects(self.memory, self.level), np.flatnonzero(~self.cases["stayed"])
+        rows = table.find(self.cases["subject"][silent])
+        silent, rows = silent[rows >= 0], rows[rows >= 0]
+        back = silent[table["rhythm"]["last"][rows] >= self.cases["as_of"][silent]]
+        self.cases["stayed"][back] = True
+        opened_at = self.cases["as_of"][back]
+        checks = checks_between(opened_at, self.memory.as_of, self.memory.config)
+        return pl.DataFrame(
+            {"subject": self.cases["subject"][back], "as_of": opened_at, "returned_after": checks}
         )
 
     def _note_renewals(self, transactions: pl.DataFrame) -> None:
@@ -105,7 +124,7 @@ class LabelBook:
         np.minimum.at(paid_at, rows[paid], times[paid])
         np.maximum.at(paid_until, rows[paid], expiries[paid])
         own = self.memory.customers.find(self.cases["subject"])
-        self.cases["renewed"] |= (paid_until[own] > self.cases["expiry"]) & (paid_at[own] < self.cases["due"])
+        self.cases["stayed"] |= (paid_until[own] > self.cases["expiry"]) & (paid_at[own] < self.cases["due"])
 
     def drop_unknown(self) -> None:
         self.cases = self.cases[subjects(self.memory, self.level).find(self.cases["subject"]) >= 0]

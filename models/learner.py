@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from churnwatch.models.anchor import anchor
+from churnwatch.models.anchor import anchor_models, anchor_prior
 from churnwatch.models.base import Level, Model
 from churnwatch.models.bundle import Panel
 from churnwatch.models.examples import Examples
@@ -61,7 +61,13 @@ class Learner:
                 return None
             self.record.drifts += 1
         with threadpool_limits(1):  # sums are rounded differently on more threads
-            return self._refit(self.sample.examples(as_of), streams)
+            return self._refit(self.sample.examples(as_of, outages), streams)
+
+    def prior_shift(self, as_of: int) -> float:
+        if self.panel.models or not self.sample.waiting.height:
+            return 0.0
+        with threadpool_limits(1):
+            return anchor_prior(self.sample.examples(as_of))
 
     def adopt(self, panel: Panel) -> None:
         """Carry on from an imported bundle."""
@@ -112,7 +118,7 @@ class Learner:
         self.record.fits = [*self.record.fits, [examples.as_of, len(examples.labelled)]][-_KEPT_FITS:]
         self.fusion.admit(models)
         self.fusion.fade(self._relevance(examples.as_of))
-        self.record.anchor = anchor(examples, self.fusion.blend())
+        self.record.anchor = anchor_models(examples, self.fusion.blend())
         self.panel = replace(self.panel, models=models, base_rate=base_rate, blend=self._blend())
         self.record.unlearned, self.fusion.errors = 0, []
         return examples

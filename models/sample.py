@@ -6,6 +6,7 @@ import polars as pl
 from churnwatch.models.base import Level
 from churnwatch.models.examples import Examples
 from churnwatch.models.keys import uniform
+from churnwatch.models.labels import checks_between
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import Saved
 from churnwatch.schemas.times import DAY, NEVER
@@ -14,6 +15,7 @@ MAX_LABELLED = 50_000
 MAX_WAITING = 150_000
 _MEMORY_HORIZONS = 12  # an example this much older is e times less likely to be kept
 _MAX_DOWN_SHARE = 0.2
+_PARTS = ("examples", "returns", "labels", "churns")
 _CASE = ["as_of", "subject"]
 _THINNING_SALT = 0x5448494E
 
@@ -33,15 +35,22 @@ class Sample:
 
     def __init__(self, level: Level, config: Config) -> None:
         self.level, self.config = level, config
-        self.queued: dict[str, list[pl.DataFrame]] = {"examples": [], "labels": [], "churns": []}
+        self.queued: dict[str, list[pl.DataFrame]] = {name: [] for name in _PARTS}
         self.waiting = self.labelled = pl.DataFrame()
 
     def settle(self, outages: Outages) -> pl.DataFrame:
         """Merge what was queued, and return the examples that got their label."""
-        examples, labels, churns = (self._take(name) for name in self.queued)
+        examples, returns, labels, churns = map(self._take, _PARTS)
         if examples.height:
-            fresh = examples.with_columns(ended_at=pl.lit(NEVER, pl.Int64), end_seen=False)
+            fresh = examples.with_columns(
+                ended_at=pl.lit(NEVER, pl.Int64), end_seen=False, returned_after=pl.lit(None, pl.Float32)
+            )
             self.waiting = self._thin(_stack([self.waiting, fresh]), MAX_WAITING)
+        if returns.height and self.waiting.height:
+            told = self.waiting.select(_CASE).join(returns, on=_CASE, how="left", maintain_order="left")
+            self.waiting = self.waiting.with_columns(
+                self.waiting["returned_after"].fill_null(told["returned_after"])
+            )
         if churns.height:
             self.waiting, self.labelled = (
                 self._end(part, churns, outages) for part in (self.waiting, self.labelled)
@@ -62,14 +71,20 @@ class Sample:
             self.labelled = self._thin(self.labelled, MAX_LABELLED).rechunk()
         return matured
 
-    def examples(self, as_of: int) -> Examples:
+    def examples(self, as_of: int, outages: Outages | None = None) -> Examples:
         """The labelled examples, and as many of the waiting ones as keeps recent closes in proportion."""
         waiting = self._thin(self.waiting, MAX_LABELLED // 4)
         frame = _stack([self.labelled, waiting.with_columns(label=pl.lit(None, pl.Int8))]).sort(_CASE)
         # A lapsed subscription is known to be churn only a horizon after its date.
         known_until = as_of - (self.config.horizon if self.config.churn == "subscription" else 0)
         end = pl.when(pl.col("ended_at") > NEVER).then("ended_at").otherwise(known_until)
-        frame = frame.with_columns(days=(end - pl.col("as_of")).clip(0) / DAY, churned="end_seen")
+        closes = frame["as_of"].to_numpy()
+        checks = checks_between(closes, as_of, self.config) * (
+            down_share(outages or [], closes, self.config.horizon) == 0
+        )
+        frame = frame.with_columns(
+            days=(end - pl.col("as_of")).clip(0) / DAY, churned="end_seen", checks=checks
+        )
         return Examples(frame.drop("ended_at", "end_seen").rechunk(), self.level, as_of, self.config)
 
     def forget(self, keys: np.ndarray) -> None:

@@ -24,7 +24,7 @@ class Trainer:
         self.issued: dict[str, Saved] = {}  # how the last bundle combined its models
 
     def on_observed(self, level: Level, **parts: pl.DataFrame) -> None:
-        """Examples, labels and ends of spells from a shard."""
+        """Examples, returns, labels and ends of spells from a shard."""
         for name, frame in parts.items():
             self.learners[level].sample.queued[name].append(frame)
 
@@ -53,7 +53,10 @@ class Trainer:
         if changed:
             self.issued = {level: _settings(panel) for level, panel in panels.items()}
         bundle = pack_bundle(panels, self.curve, as_of, self.config) if changed else None
-        yield Send(CLOCK, "trained", {"as_of": as_of, "bundle": bundle, "alarms": alarms})
+        shifts = {level: learner.prior_shift(as_of) for level, learner in self.learners.items()}
+        yield Send(
+            CLOCK, "trained", {"as_of": as_of, "bundle": bundle, "prior_shifts": shifts, "alarms": alarms}
+        )
 
     def status(self) -> Saved:
         return {level: learner.status() for level, learner in self.learners.items()}

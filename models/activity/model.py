@@ -7,6 +7,7 @@ import numpy as np
 
 from churnwatch.models.activity.gaps import GapTracker
 from churnwatch.models.activity.reasons import word_reasons
+from churnwatch.models.activity.soft_labels import with_soft_labels
 from churnwatch.models.activity.targets import Targets
 from churnwatch.models.activity.trees import Trees
 from churnwatch.models.base import CATEGORICAL, Batch, Model
@@ -39,7 +40,9 @@ class ActivityModel(Model):
 
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self | None:
-        examples = _after_the_first_horizon(examples.labelled)
+        if not examples.has_both_classes(MIN_PER_CLASS):
+            return None
+        examples = _after_the_first_horizon(with_soft_labels(examples, previous))
         if not examples.has_both_classes(MIN_PER_CLASS) or not examples.feature_names:
             return None
         names, label, held = examples.feature_names, examples.label, examples.held_out
@@ -66,7 +69,7 @@ class ActivityModel(Model):
         if not len(examples):
             return False
         log_odds = np.stack([logit(self.predict(examples.batch)), rival_odds[unseen]])
-        losses, rival_losses = np.logaddexp(0, log_odds * (1 - 2 * examples.label))
+        losses, rival_losses = np.logaddexp(0, log_odds) - examples.label * log_odds
         margin, error = _total_and_error(rival_losses - losses, examples.frame["key"].to_numpy())
         # The rival's trial lacked a fifth of the data and half of the trees, hence the allowance.
         return bool(margin > 2 * error + 0.01 * losses.sum())
@@ -129,8 +132,6 @@ def _simplest_good_blend(losses: np.ndarray, keys: np.ndarray) -> int:
 def _after_the_first_horizon(examples: Examples) -> Examples:
     """When a stream starts everyone looks new, so those examples go as soon as there are enough others."""
     as_of = examples.frame["as_of"].to_numpy()
-    if not len(as_of):
-        return examples
     later = as_of >= as_of[0] + examples.config.horizon - examples.config.window
     return examples.where(later) if 0.5 < later.mean() < 1 else examples
 

@@ -10,7 +10,6 @@ from churnwatch.models.examples import Examples
 from churnwatch.models.linear import Logistic, logit, sigmoid
 from churnwatch.schemas.times import DAY
 
-_NEAR_MISS, _PER_ACTIVE_DAY = 0.4, 0.4
 _FAR_FROM_EXPIRY = 0.15
 _PERIODS_PER_HORIZON = 5
 _PERIOD_PENALTY, _MAX_OFFSET = 10.0, 2.0
@@ -19,16 +18,15 @@ _ROUGH_PENALTY = 1000.0
 
 @dataclass(frozen=True)
 class Targets:
-    value: np.ndarray  # the label, raised a little for a stayer who was hardly active
+    value: np.ndarray  # the softened label
     weight: np.ndarray
     offset: np.ndarray  # log-odds that everyone shared at the time, as in a holiday; not to be learned
 
     @classmethod
     def of(cls, examples: Examples, scaled: np.ndarray) -> tuple[Self, Logistic]:
         """Also returns the rough model by which unusual periods were found."""
-        config, label = examples.config, examples.label
-        near_miss = _NEAR_MISS * _PER_ACTIVE_DAY ** examples.frame["active_days"].to_numpy()
-        value, weight = np.fmax(label, near_miss), np.ones(len(label))
+        config = examples.config
+        value, weight = examples.frame["softened"].to_numpy(), np.ones(len(examples))
         at_stake = examples.frame["as_of"].to_numpy()
         if examples.by_subscription:
             left = examples.batch.features["days_to_expiry"]

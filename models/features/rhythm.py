@@ -6,6 +6,7 @@ from numba import njit, uint64
 from churnwatch.models.base import Features, Memory
 from churnwatch.models.prefetch import AHEAD, prefetch
 from churnwatch.models.table import Table
+from churnwatch.schemas.config import Config
 from churnwatch.schemas.times import DAY, NEVER
 
 # A "day" is shorter than a day only when the horizon is under four days.
@@ -63,8 +64,11 @@ def active_rows(memory: Memory, table: Table, among: np.ndarray | slice = ALL_RO
 
 def day_scale(memory: Memory) -> tuple[int, int, int]:
     config = memory.config
-    day = min(DAY, max(config.window, config.horizon // 4))
-    return config.horizon, day, config.calendar.utc_offset(memory.as_of - 1)
+    return config.horizon, day_length(config), config.calendar.utc_offset(memory.as_of - 1)
+
+
+def day_length(config: Config) -> int:
+    return min(DAY, max(config.window, config.horizon // 4))
 
 
 @njit(cache=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from churnwatch.models.base import LEVELS
+from churnwatch.models.base import LEVELS, Level
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.events import EVENT_STREAMS
 from churnwatch.schemas.packing import Saved
@@ -40,6 +40,7 @@ class ClockState:
     awaiting: bool = False
     waiting_since: int | None = None
     answer: Saved | None = None
+    prior_shifts: dict[Level, float] = field(default_factory=dict)
     credit: float = 0.0  # alerts that the budget allows
     paused: bool = False
     withheld: str | None = "no window has closed"  # why alerts are not being sent
@@ -188,6 +189,7 @@ class Clock:
                 return
             if state.answer and state.answer["bundle"]:
                 self.shelf.add(state.answer["bundle"])
+            state.prior_shifts |= state.answer["prior_shifts"] if state.answer else {}
             for code, text in state.answer["alarms"] if state.answer else ():
                 self._alarm(code, text)
             state.awaiting, state.answer, state.waiting_since = False, None, None
@@ -204,7 +206,12 @@ class Clock:
         state.phase = "score"
         down = bool(self.outages.down)
         yield from self._tick(
-            "score", streams=state.streams, rates=rates, source_down=down, wanted=int(state.credit)
+            "score",
+            streams=state.streams,
+            rates=rates,
+            prior_shifts=state.prior_shifts,
+            source_down=down,
+            wanted=int(state.credit),
         )
 
     def _gave_up(self) -> bool:

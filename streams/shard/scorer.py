@@ -8,6 +8,7 @@ import polars as pl
 from churnwatch.models.base import Batch, Features, Level, Memory, Tracker
 from churnwatch.models.bundle import Bundle
 from churnwatch.models.curve import earliest_churn, median_days
+from churnwatch.models.prior import prior_probability
 from churnwatch.schemas.outputs import SURVIVAL_COLUMNS
 
 
@@ -23,6 +24,7 @@ class Scorer:
     def __init__(self, memory: Memory, trackers: list[Tracker]) -> None:
         self.memory, self.trackers = memory, trackers
         self.bundle = Bundle()
+        self.prior_shifts: dict[Level, float] = {}
         self.source_down = False
 
     def describe(self, level: Level, rows: np.ndarray) -> Batch:
@@ -39,7 +41,7 @@ class Scorer:
     def score(self, level: Level, rows: np.ndarray, batch: Batch | None = None) -> Scored:
         config, panel = self.memory.config, self.bundle.panels[level]
         batch = batch or self.describe(level, rows)
-        probability, scores = self.bundle.score(level, batch, config)
+        probability, scores = self._probabilities(level, batch)
         numbers = {f"score_{name}": score for name, score in scores.items()}
         columns, survival = self.ids(level, rows) | {"churn_probability": probability}, None
         if level == "customer":
@@ -60,6 +62,11 @@ class Scorer:
             name: pl.Series([value]).new_from_index(0, len(rows)) for name, value in constants.items()
         }
         return Scored(batch, probability, numbers, pl.DataFrame(columns, nan_to_null=True))
+
+    def _probabilities(self, level: Level, batch: Batch) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        if (panel := self.bundle.panels[level]).models:
+            return panel.score(batch)
+        return prior_probability(batch, level, self.memory.config, self.prior_shifts.get(level, 0.0)), {}
 
     def ids(self, level: Level, rows: np.ndarray) -> dict[str, pl.Series | np.ndarray]:
         memory = self.memory

@@ -89,7 +89,7 @@ class Shard:
         for tracker in self.trackers:
             tracker.apply(events)
         self.desk.apply(events)
-        yield from self.sampler.report_labels(events)
+        yield from self.sampler.report_labels(events, previous)
         self.pending.forget_old_ids(previous)
         if as_of // _TIDY_EVERY > previous // _TIDY_EVERY:
             self._tidy()
@@ -112,10 +112,15 @@ class Shard:
         self.state.bundle, self.scorer.bundle = packed, open_bundle(packed, self.config)
 
     def on_score(
-        self, streams: list[str], rates: dict[Level, float], source_down: bool, wanted: int
+        self,
+        streams: list[str],
+        rates: dict[Level, float],
+        prior_shifts: dict[Level, float],
+        source_down: bool,
+        wanted: int,
     ) -> Effects:
         self.memory.streams = frozenset(streams)
-        self.scorer.source_down = source_down
+        self.scorer.prior_shifts, self.scorer.source_down = prior_shifts, source_down
         for tracker in self.trackers:
             if tracker.name in self.state.news:
                 tracker.hear(stack(self.state.news.pop(tracker.name)))
@@ -224,6 +229,7 @@ class Shard:
             "state": vars(self.state),
             "counts": dict(self.counts),
             "as_of": self.memory.as_of,
+            "prior_shifts": self.scorer.prior_shifts,
             "source_down": self.scorer.source_down,
             "streams": sorted(self.memory.streams),
             "tables": {name: table.save() for name, table in self.memory.tables.items()},
@@ -248,7 +254,7 @@ class Shard:
         self.desk.load(saved["desk"])
         self.digest.load(saved["digest"])
         self.scorer.bundle = open_bundle(self.state.bundle, self.config)
-        self.scorer.source_down = saved["source_down"]
+        self.scorer.prior_shifts, self.scorer.source_down = saved["prior_shifts"], saved["source_down"]
 
 
 def _before(frame: pl.DataFrame, end: int) -> pl.DataFrame:

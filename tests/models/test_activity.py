@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 from churnwatch.models.activity.model import ActivityModel
-from churnwatch.models.anchor import anchor
+from churnwatch.models.activity.soft_labels import with_soft_labels
+from churnwatch.models.anchor import anchor_models
 from churnwatch.models.base import Batch
 from churnwatch.models.bundle import Panel
 from churnwatch.models.examples import Examples
@@ -58,14 +59,65 @@ def test_the_contributions_add_up_to_the_score():
     assert np.ptp(logit(model.predict(batch)) - model.contributions(batch).sum(axis=1)) < 1e-4
 
 
-def test_only_a_young_stream_is_anchored_to_its_latest_churn_rate():
-    def published(days):
-        examples = visitors().where(pl.col("as_of") < START + days * DAY)
-        examples = replace(examples, frame=examples.frame.with_columns(baseline=0.05))
-        return sigmoid(logit(np.array([0.05])) + anchor(examples, Blend()))[0]
+def buyers(days, leaving):
+    """Logs and coming churn rate of people who come on a third of the days, and leave after a visit with the given chance."""
+    random = np.random.default_rng(0)
+    visits = random.random((3000, days + 14)) < random.beta(2, 4, (3000, 1))
+    visits &= visits.cumsum(axis=1) <= random.geometric(leaving, (3000, 1))
+    logs = [
+        {"customer": f"c{who}", "ts": ts(day + 0.5)} for who, day in np.argwhere(visits[:, :days]).tolist()
+    ]
+    scored = visits[:, max(days - 14, 0) : days].any(axis=1)
+    return logs, (~visits[scored, days:].any(axis=1)).mean()
 
-    assert published(2) == pytest.approx(visitors().label.mean(), abs=0.05)
-    assert published(DAYS) == pytest.approx(0.05, abs=0.002)
+
+@pytest.mark.parametrize("leaving", [0.02, 0.5])
+@pytest.mark.parametrize(("day", "basis"), [(13, "prior"), (19, "model")])
+def test_a_young_streams_scores_have_the_right_level(leaving, day, basis):
+    logs, rate = buyers(day, leaving)
+    estimates = Engine(models="activity").add("app_logs", logs).run_to(day).table("estimate")
+    latest = estimates.filter(pl.col("as_of") == pl.col("as_of").max())
+    assert set(latest["basis"]) == {basis}
+    assert latest["churn_probability"].mean() == pytest.approx(rate, abs=0.05)
+
+
+def test_an_old_stream_is_not_anchored():
+    assert anchor_models(visitors(), Blend()) == 0
+
+
+def test_open_examples_teach_a_change_before_any_label_shows_it():
+    """From a horizon ago, the customers of one plan have been falling silent."""
+    examples, random = visitors(), np.random.default_rng(1)
+    frame, size = examples.frame, len(examples)
+    plan, checks = random.integers(2, size=size), (examples.as_of - frame["as_of"].to_numpy()) // (2 * DAY)
+    rate = frame["f:rate"].to_numpy() * np.where((checks < 7) & (plan == 1), 0.1, 1)
+    wait = np.ceil(random.exponential(7 / rate))
+    frame = frame.with_columns(
+        label=pl.Series(wait > 7, dtype=pl.Int8).set(pl.Series(checks < 7), None),
+        active_days=np.float32("nan"),
+        checks=checks,
+        returned_after=np.where(wait <= checks, wait, np.nan),
+        **{"f:plan": plan.astype(np.float32), "f:odds_silent": logit(np.exp(-frame["f:rate"].to_numpy()))},
+    )
+    soft = with_soft_labels(replace(examples, frame=frame), None).frame.filter(
+        pl.col("checks").is_between(4, 6)
+    )
+    unchanged, changed = (soft.filter(pl.col("f:plan") == own)["label"].mean() for own in (0, 1))
+    assert unchanged == pytest.approx(frame["label"].mean(), abs=0.03)
+    assert changed > 2 * unchanged
+
+
+def test_returns_reach_the_trainer_but_an_outage_hides_them():
+    logs = [{"customer": "back", "ts": ts(day + 0.5)} for day in (0, 6)] + [
+        {"customer": "away", "ts": ts(0.5)}
+    ]
+    sample = (
+        Engine(models="activity").add("app_logs", logs).run_to(11).replay.trainer.learners["customer"].sample
+    )
+    first = sample.examples(START + 11 * DAY).frame.filter(as_of=START + DAY)
+    assert sorted(first["returned_after"].fill_null(0)) == [0, 3] and set(first["checks"]) == {5}
+    hidden = sample.examples(START + 11 * DAY, [[START + 8 * DAY, START + 9 * DAY]]).frame
+    assert set(hidden.filter(as_of=START + DAY)["checks"]) == {0}
 
 
 def test_the_baseline_keeps_the_weight_of_models_that_contain_it_or_rest():
