@@ -8,11 +8,13 @@ import pyarrow as pa
 from dateutil import parser
 
 from churnwatch.schemas.config import Source
+from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.schemas.times import DAY, HOUR, MINUTE, SECOND
 
 EARLIEST = 631_152_000 * SECOND  # 1990: anything before it is a mistaken unit or a placeholder
 AMBIGUOUS = "could be day/month or month/day; set date_order to dmy or mdy"
-DAY_AND_MONTH = r"^\s*(\d{1,2})[./-](\d{1,2})[./-]\d{2}"
+_WEEKDAY = r"(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+)"
+DAY_AND_MONTH = rf"^\s*{_WEEKDAY}?(\d{{1,2}})[./ -]+(\d{{1,2}})[./ -]+\d{{2}}"
 
 _UNITS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
 _LATEST = 253_402_300_799 * SECOND  # the end of the year 9999
@@ -45,7 +47,8 @@ def explain_time(value: str, parsed: int | None, source: Source) -> str:
     """Why a value is no usable time."""
     if source.time_format in _UNITS and (guess := _epochs(pl.Series([value]), source, "UTC")[0]):
         unit = min(_UNITS, key=lambda unit: abs(float(value) * _UNITS[unit] - guess))
-        return f"is not a plausible {source.time_format} time; it looks like {unit}"
+        if unit != source.time_format:
+            return f"is not a plausible {source.time_format} time; it looks like {unit}"
     if parsed is not None:
         return "is before 1990" if parsed < EARLIEST else "is in the future"
     if not source.date_order and pl.Series([value]).str.contains(DAY_AND_MONTH)[0]:
@@ -56,9 +59,13 @@ def explain_time(value: str, parsed: int | None, source: Source) -> str:
 def _configured(values: pl.Series, time_format: str | None, timezone: str) -> pl.Series:
     if time_format is None:
         return pl.repeat(None, len(values), dtype=pl.Int64, eager=True)
-    if time_format in _UNITS:
-        return _bounded(values.cast(pl.Float64, strict=False) * _UNITS[time_format])
-    return _absolute(values.str.to_datetime(time_format, time_unit="us", strict=False), timezone)
+    if factor := _UNITS.get("epoch_s" if time_format == "%s" else time_format):
+        return _bounded(values.cast(pl.Float64, strict=False) * factor)
+    pattern = time_format.replace(".%f", "%.f")  # to polars, Python's spelling means whole nanoseconds
+    try:
+        return _absolute(values.str.to_datetime(pattern, time_unit="us", strict=False), timezone)
+    except pl.exceptions.ComputeError as error:
+        raise ChurnwatchError(f"time_format {time_format!r}: {str(error).splitlines()[0]}") from None
 
 
 def _iso(values: pl.Series, source: Source, timezone: str) -> pl.Series:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from churnwatch.schemas import times
 from churnwatch.schemas.config import Config
+from churnwatch.schemas.errors import ChurnwatchError
 from tests.engine import decode, moment, ts
 
 GOOD = {"customer": "a", "item": "x", "ts": ts(0)}
@@ -41,6 +42,7 @@ def configured(**source):
         (GOOD | {"ts": "2024-02-30"}, "ts is not a time"),
         (GOOD | {"ts": "2024-01-01 10:00 EST"}, "ts is not a time"),
         (GOOD | {"ts": "3/4/2024"}, "could be day/month or month/day"),
+        (GOOD | {"ts": "3 4 2024"}, "could be day/month or month/day"),
         (GOOD | {"ts": 0}, "ts is before 1990"),
         (GOOD | {"ts": times.iso(times.now() + 365 * times.DAY)}, "ts is in the future"),
     ],
@@ -65,6 +67,9 @@ def test_a_bad_record_is_rejected_and_its_neighbours_count(bad, reason):
         ("4/15/04 2:56 PM", {"date_order": "mdy"}, "2004-04-15T14:56:00Z"),
         ("4/15/04 12:56 AM", {"time_format": "%m/%d/%y %I:%M %p"}, "2004-04-15T00:56:00Z"),
         ("03.04.2024 08:00:01", {"date_order": "dmy"}, "2024-04-03T08:00:01Z"),
+        ("3. 4. 2024", {"date_order": "dmy"}, "2024-04-03T00:00:00Z"),
+        ("Wed, 03/04/2024 08:00", {"date_order": "dmy"}, "2024-04-03T08:00:00Z"),
+        ("240403 08:00:01.25", {"time_format": "%y%m%d %H:%M:%S.%f"}, "2024-04-03T08:00:01.250000Z"),
         ("2024-04-03", {"date_order": "dmy"}, "2024-04-03T00:00:00Z"),
         ("2011-06-21T20:25:14.257", {}, "2011-06-21T20:25:14.257000Z"),
         ("2024-01-01 05:30:00+05:30", {}, "2024-01-01T00:00:00Z"),
@@ -81,6 +86,22 @@ def test_times_as_people_write_them(written, source, expected):
 def test_the_wrong_epoch_unit_is_rejected_with_a_hint():
     rows = decode("plays", [GOOD | {"ts": 1_704_067_200}], configured(time_format="epoch_ms"))
     assert "it looks like epoch_s" in rows["rejected"]["reason"].item()
+
+
+def test_a_future_time_in_the_right_epoch_unit_is_rejected_as_such():
+    next_year = (times.now() + 365 * times.DAY) // 1000
+    rows = decode("plays", [GOOD | {"ts": next_year}], configured(time_format="epoch_ms"))
+    assert rows["rejected"]["reason"].item() == "ts is in the future"
+
+
+def test_the_pattern_for_epoch_seconds_is_not_local_time():
+    config = Config.checked({"timezone": "Asia/Tokyo", "streams": {"plays": {"time_format": "%s"}}})
+    assert decode("plays", [GOOD | {"ts": 1_704_067_200}], config)["plays"]["ts"].item() == moment(0)
+
+
+def test_a_pattern_that_cannot_be_used_is_named():
+    with pytest.raises(ChurnwatchError, match=r"time_format '%Y-%m-%d %H'.*both hour and minute"):
+        decode("plays", [GOOD | {"ts": "2024-01-01 10"}], configured(time_format="%Y-%m-%d %H"))
 
 
 @pytest.mark.parametrize("written", ["1249.5", " 1,249.50", "$1,249.50", "1.249,50 €", "1 249,5"])
