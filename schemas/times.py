@@ -73,11 +73,20 @@ class Calendar:
         """The first window boundary after `moment`."""
         offset = self.utc_offset(moment)
         local_end = ((moment + offset) // self.window + 1) * self.window
-        if self.window <= HOUR:
+        if HOUR % self.window == 0:
             return local_end - offset
-        # Longer windows follow the wall clock, so a day may have 23 or 25 hours.
-        end = from_datetime(to_datetime(local_end).replace(tzinfo=self.zone))
-        return end if end > moment else local_end - offset
+        # Other windows follow the wall clock, so a day may have 23 or 25 hours. Where it skips or repeats an
+        # hour, the next boundary in time need not be the next on its face.
+        reach = (HOUR // self.window + 1) * self.window
+        nearby = range(local_end - reach, local_end + reach + 1, self.window)
+        ends = (from_datetime(to_datetime(local).replace(tzinfo=self.zone)) for local in nearby)
+        return min(end for end in ends if end > moment)
 
     def window_start(self, end: int) -> int:
-        return self.window_end(end - self.window - self.window // 2)
+        """The last window boundary before `end`."""
+        earlier = end - self.window - 1
+        while (start := self.window_end(earlier)) >= end:
+            earlier -= self.window
+        while (following := self.window_end(start)) < end:
+            start = following
+        return start

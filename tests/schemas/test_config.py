@@ -46,6 +46,18 @@ def test_an_unknown_variable_is_an_error(monkeypatch):
         load_config()
 
 
+@pytest.mark.parametrize("minutes", [8, 30, 45, 72, 90, 120, 180, 1440])
+@pytest.mark.parametrize("change", [1_711_846_800, 1_729_990_800])
+def test_windows_join_up_when_the_clocks_change(minutes, change):
+    calendar = Calendar(minutes * MINUTE, "Europe/Berlin")
+    moments = range(change * 10**6 - 5 * HOUR, change * 10**6 + 5 * HOUR, MINUTE)
+    ends = [calendar.window_end(moment) for moment in moments]
+    assert ends == sorted(ends)
+    for moment, end in zip(moments, ends, strict=True):
+        start = calendar.window_start(end)
+        assert start <= moment < end == calendar.window_end(start)
+
+
 @given(
     st.sampled_from([MINUTE, HOUR, 6 * HOUR, DAY]),
     st.sampled_from(["UTC", "Europe/Berlin", "Asia/Kolkata", "America/Santiago"]),

@@ -70,6 +70,12 @@ def test_windows_follow_local_midnight_across_daylight_saving():
     assert as_of.dt.strftime("%d %H").to_list() == ["29 23", "30 23", "31 22"]
 
 
+def test_no_event_is_late_in_the_window_that_daylight_saving_stretches():
+    events = [log("a", 299.9 + step / 72) for step in range(30)]  # the night of 27 October
+    engine = Engine(window="2h", horizon="1d", timezone="Europe/Berlin").add("app_logs", events).run()
+    assert (engine.replay.counts()["events"], engine.replay.counts()["late"]) == (30, 0)
+
+
 def test_minute_windows():
     events = [log("a", seconds / 86_400) for seconds in (10, 70, 400)]
     engine = Engine(window="1m", horizon="2m").add("app_logs", events).run()
