@@ -14,7 +14,9 @@ from churnwatch.schemas.times import NEVER
 from churnwatch.streams.intake.sorting import by_due, stack
 from churnwatch.streams.router import Rows
 
-_MAX_PIECES = 512  # small batches are merged beyond this
+_MAX_PIECES = 512  # small ones are merged beyond this
+_MERGED_AT_ONCE = 64
+_SMALL_ROWS = 512  # a larger piece is never copied again
 
 
 class _Piece(NamedTuple):
@@ -52,11 +54,14 @@ class Pending:
         return fresh
 
     def add(self, stream: str, frame: pl.DataFrame) -> None:
-        if len(self.pieces[stream]) > _MAX_PIECES and len(self.pieces[stream][-1].due) < 100:
-            frame = stack([*(self.pieces[stream].pop().rows for _ in range(64)), frame][::-1]).rechunk()
+        pieces = self.pieces[stream]
+        latest = pieces[-_MERGED_AT_ONCE:] if len(pieces) > _MAX_PIECES else []
+        if latest and all(len(piece.due) < _SMALL_ROWS for piece in latest):
+            frame = stack([*(piece.rows for piece in latest), frame]).rechunk()
+            del pieces[-_MERGED_AT_ONCE:]
         if frame.height:
             frame = by_due(frame)
-            self.pieces[stream].append(_Piece(frame["due"].to_numpy(), frame))
+            pieces.append(_Piece(frame["due"].to_numpy(), frame))
 
     def peek(self, before: int) -> Rows:
         due = {

@@ -1,0 +1,27 @@
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+
+from churnwatch.models.base import Memory
+from churnwatch.schemas.config import Config
+from churnwatch.streams.intake.sorting import stack
+from churnwatch.streams.shard import pending
+
+
+@pytest.mark.parametrize("size", [5, 200])
+def test_small_batches_are_merged_without_copying_the_same_rows_for_ever(monkeypatch, size):
+    copied, batches = [], 8000
+
+    def counting_stack(frames):
+        copied.append(sum(frame.height for frame in frames))
+        return stack(frames)
+
+    monkeypatch.setattr(pending, "stack", counting_stack)
+    waiting = pending.Pending(Memory(Config()), Counter())
+    for due in np.arange(batches * size).reshape(batches, size):
+        waiting.add("plays", pl.DataFrame({"due": due}))
+    assert sum(copied) < 4 * batches * size
+    assert len(waiting.pieces["plays"]) < batches / 8
+    assert waiting.peek(batches * size)["plays"]["due"].sort().to_list() == list(range(batches * size))
