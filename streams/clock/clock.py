@@ -21,6 +21,7 @@ from churnwatch.streams.messages import TRAINER, Effects, Send, Show
 _EXAMPLES_PER_HORIZON = (12_000, 60_000)
 _KEPT_ALARMS = 200
 _KEPT_CLOSES = 120
+_SHOWN_ITEMS = 10
 _NO_SKILL = "the score is no better than chance"
 _EXPORT_BYTES = 2**19
 _SHOWN = ("as_of", "phase", "population", "counts", "paused", "alarms", "closes")
@@ -101,7 +102,10 @@ class Clock:
             state.withheld = self._why_withheld(replies[0])
             self._remember(replies)
             cutoff = None if state.withheld else self._spend(pl.concat([r["candidates"] for r in replies]))
-            yield from self._tick("alert", cutoff=cutoff, sending=not state.withheld, fresh=self._is_fresh())
+            items = _riskiest_items([reply["items"] for reply in replies])
+            yield from self._tick(
+                "alert", cutoff=cutoff, sending=not state.withheld, fresh=self._is_fresh(), items=items
+            )
             every = self.config.train_every
             if not state.awaiting and state.as_of // every > state.asked_at // every:
                 state.asked_at, state.awaiting, state.answer = state.as_of, True, None
@@ -267,3 +271,10 @@ def _total(replies: list[Saved], part: str) -> dict[str, int]:
     for reply in replies:
         total.update(reply[part])
     return dict(total)
+
+
+def _riskiest_items(shards: list[Saved]) -> list[int]:
+    """The keys of the items with the most expected churners over all shards."""
+    keys, expected = (np.concatenate([shard[name] for shard in shards]) for name in ("keys", "expected"))
+    distinct, positions = np.unique(keys, return_inverse=True)
+    return distinct[np.argsort(-np.bincount(positions, expected))[:_SHOWN_ITEMS]].tolist()

@@ -1,6 +1,7 @@
 """What operators see of a shard: the latest alerts and rejects, and a summary of the last close."""
 
 import json
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -16,8 +17,8 @@ HISTORY_DAYS = 60
 _COHORT_EDGES = (30, 90, 360)
 _RISK_BINS = 20
 _FEED = 20
-_ITEMS = 30
 _UNSCORED = 255
+_NO_ITEMS = np.zeros((2, 0))
 
 
 class Digest:
@@ -28,6 +29,7 @@ class Digest:
         self.close = self._blank()
         self._draft = self._blank()
         self._day = 0
+        self._item_sums = _NO_ITEMS  # expected churners and users by item row, from scoring until the alerts
         memory.customers.add("risk_history", np.uint8, _UNSCORED, shape=(HISTORY_DAYS,))  # a ring, by day
 
     def begin(self) -> None:
@@ -35,13 +37,13 @@ class Digest:
         for passed in range(max(self._day + 1, day - HISTORY_DAYS + 1), day + 1):
             self.memory.customers["risk_history"][:, passed % HISTORY_DAYS] = _UNSCORED
         self._day, self._draft = day, self._blank()
-        self._draft["items"] = np.zeros((2, self.memory.items.size))
+        self._item_sums = np.zeros((2, self.memory.items.size))
 
     def add(self, level: Level, rows: np.ndarray, scored: Scored) -> None:
         draft, probability = self._draft, scored.probability
         if level == "edge":
             items, size = self.memory.edges["item"][rows], self.memory.items.size
-            draft["items"] += np.bincount(items, probability, size), np.bincount(items, minlength=size)
+            self._item_sums += np.bincount(items, probability, size), np.bincount(items, minlength=size)
             return
         self.memory.customers["risk_history"][rows, self._day % HISTORY_DAYS] = np.round(250 * probability)
         bins = np.minimum(probability * _RISK_BINS, _RISK_BINS - 1).astype(int)
@@ -52,12 +54,19 @@ class Digest:
             draft["cohorts"][:, column] += np.bincount(cohorts, weights, len(COHORTS))
 
     def finish(self) -> None:
-        expected, users = self._draft["items"]
-        top = np.argsort(-expected)[: min(_ITEMS, np.count_nonzero(users))]
-        items = zip(
-            self.memory.items.ids.gather(top), expected[top].tolist(), users[top].tolist(), strict=True
-        )
-        self.close = self._draft | {"items": [list(item) for item in items]}
+        self.close = self._draft | {"items": self.close["items"]}
+
+    def churners_by_item(self) -> dict[str, np.ndarray]:
+        """For the clock, since an item can be among the riskiest in all without being so on this shard."""
+        expected, users = self._item_sums
+        return {"keys": self.memory.items.keys[users > 0], "expected": expected[users > 0]}
+
+    def show_items(self, keys: Sequence[int]) -> None:
+        """Keep this shard's part of the totals of the items that the clock named."""
+        items, (expected, users) = self.memory.items, self._item_sums
+        rows = [row for row in items.find(np.array(keys, np.uint64)).tolist() if row >= 0]
+        self.close["items"] = [[items.ids[row], float(expected[row]), float(users[row])] for row in rows]
+        self._item_sums = _NO_ITEMS
 
     def note_alerts(self, kind: str, records: pl.DataFrame) -> None:
         latest = records.select("customer", "key", "as_of", "churn_probability", "reasons").tail(_FEED)
@@ -88,12 +97,12 @@ class Digest:
         return close | {"alerts": alerts, "rejects": self.rejects}
 
     def save(self) -> Saved:
-        return {"alerts": self.alerts, "rejects": self.rejects, "close": self.close, "day": self._day}
+        feeds = {"alerts": self.alerts, "rejects": self.rejects}
+        return feeds | {"close": self.close, "day": self._day, "item_sums": self._item_sums}
 
     def load(self, saved: Saved) -> None:
-        self.alerts, self.rejects, self.close, self._day = (
-            saved[name] for name in ("alerts", "rejects", "close", "day")
-        )
+        self.alerts, self.rejects = saved["alerts"], saved["rejects"]
+        self.close, self._day, self._item_sums = saved["close"], saved["day"], saved["item_sums"]
 
     @staticmethod
     def _blank() -> Saved:

@@ -1,6 +1,7 @@
 """A shard: messages in, messages and records out, no I/O."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -131,11 +132,15 @@ class Shard:
             "basis": panel.basis,
             "beats_chance": panel.beats_chance,
             "expected_churners": self.digest.close["expected_churners"],
+            "items": self.digest.churners_by_item(),
         }
         yield Send(CLOCK, "scored", reply)
 
-    def on_alert(self, cutoff: list[float | int] | None, sending: bool, fresh: bool) -> Effects:
+    def on_alert(
+        self, cutoff: list[float | int] | None, sending: bool, fresh: bool, items: Sequence[int] = ()
+    ) -> Effects:
         self.state.closing, self.state.sending, self.state.fresh = False, sending, fresh
+        self.digest.show_items(items)
         yield from self.desk.decide(None if self.state.paused else cutoff)
         yield from self.edge_desk.decide(self.state.may_alert)
         yield from self._answer(self.pending.peek(self.config.calendar.window_end(self.memory.as_of)))
