@@ -46,10 +46,14 @@ class ProfileTracker(Tracker):
         return features
 
 
+def is_current(table: Table, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """A late profile does not undo a newer one. One without a time is always the newest."""
+    return (times >= table["profiled_at"][rows]) | (times == NEVER)
+
+
 def _update(table: Table, rows: np.ndarray, frame: pl.DataFrame) -> None:
     times = frame["ts"].to_numpy()
-    # A late profile does not undo a newer one. One without a time is always the newest.
-    current = (times >= table["profiled_at"][rows]) | (times == NEVER)
+    current = is_current(table, rows, times)
     np.maximum.at(table["profiled_at"], rows, times)
     for column in extra_columns(frame):
         if PROFILE + column not in table and len(table.names(PROFILE)) < 2 * MAX_TRACKED:

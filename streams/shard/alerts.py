@@ -8,6 +8,7 @@ import polars as pl
 
 from churnwatch.models.base import Batch, Events
 from churnwatch.models.curve import earliest_churn
+from churnwatch.models.features.profiles import is_current
 from churnwatch.models.keys import uniform
 from churnwatch.models.labels import LabelBook
 from churnwatch.schemas.outputs import Reason
@@ -42,12 +43,17 @@ class AlertDesk:
         self.alerted.add("probability", np.float64)
         self.alerted.add("by_event", np.bool_)
 
-    def apply(self, events: Events) -> None:
-        if "customers" in events:
-            zoned = events["customers"].drop_nulls("time_zone")
-            self.zones += sorted(set(zoned["time_zone"].unique()) - set(self.zones))
-            codes = zoned["time_zone"].cast(pl.Enum(self.zones)).to_physical().to_numpy()
-            self.memory.customers["zone"][zoned["row"].to_numpy()] = codes
+    def note_zones(self, profiles: pl.DataFrame) -> None:
+        """Before the window is applied, while the state still shows which profiles are out of date."""
+        customers = self.memory.customers
+        current = is_current(customers, profiles["row"].to_numpy(), profiles["ts"].to_numpy())
+        zoned = profiles.filter(current).drop_nulls("time_zone")
+        self.zones += sorted(set(zoned["time_zone"].unique()) - set(self.zones))
+        codes = zoned["time_zone"].cast(pl.Enum(self.zones)).to_physical().to_numpy()
+        customers["zone"][zoned["row"].to_numpy()] = codes
+
+    def count_outcomes(self, events: Events) -> None:
+        """After the window is applied: what became of those who were alerted on or held out."""
         if (labels := self.book.mature(events)) is not None:
             held, churned = self.held_out(labels["subject"].to_numpy()), labels["label"].to_numpy()
             for group, members in (("alerts", ~held), ("holdout", held)):

@@ -85,11 +85,12 @@ class Shard:
         events = self._located(self.pending.take(as_of))
         if "customers" in events:
             self.privacy.choose(events["customers"], as_of)
+            self.desk.note_zones(events["customers"])
         if scoring:
             yield from self.sampler.report_churns(events)
         for tracker in self.trackers:
             tracker.apply(events)
-        self.desk.apply(events)
+        self.desk.count_outcomes(events)
         yield from self.sampler.report_labels(events)
         self.pending.forget_old_ids(previous)
         if as_of // _TIDY_EVERY > previous // _TIDY_EVERY:

@@ -105,6 +105,17 @@ def test_an_opt_out_stops_alerts_and_outlives_the_customer(engine):
     assert customer in opted.table("estimate")["customer"]
 
 
+def test_a_late_profile_does_not_undo_a_newer_time_zone(engine):
+    customer = engine.table("alert")["customer"][0]
+    profiles = [
+        {"customer": customer, "time_zone": "Asia/Tokyo", "ts": ts(1.1)},
+        {"customer": customer, "ts": ts(1.2)},
+        {"customer": customer, "time_zone": "Europe/Paris", "ts": ts(0), "received_at": ts(2.5)},
+    ]
+    alerts = trained(budget=0.05).add("customers", profiles).run().table("alert")
+    assert set(alerts.filter(customer=customer)["time_zone"]) == {"Asia/Tokyo"}
+
+
 def test_an_erased_customer_leaves_everything_and_does_not_come_back():
     calls = [
         {"caller": a, "callee": b, "ts": ts(day)}
