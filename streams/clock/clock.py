@@ -227,7 +227,9 @@ class Clock:
         return not self.live or self.progress.now - self.state.as_of < allowed
 
     def _why_withheld(self, reply: Saved) -> str | None:
+        never_in_time = self.live and self.config.grace >= self.config.alerts.expire_after
         reasons = {
+            "grace is not shorter than alerts.expire_after": never_in_time,
             "catching up": not self._is_fresh(),
             "no model is trained yet": reply["basis"] == "prior",
             "a source is down": bool(self.outages.down),

@@ -10,8 +10,8 @@ from tests.engine import Engine, decode, moment, ts
 from tests.streams.shard.test_alerts import visits
 
 
-def live_engine(events):
-    engine = Engine(horizon="3d", grace="0s")
+def live_engine(events, grace="0s"):
+    engine = Engine(horizon="3d", grace=grace)
     engine.replay.clock.live = True
     engine.replay.send(0, "rows", {"rows": decode("app_logs", events)})
     return engine
@@ -47,6 +47,11 @@ def test_history_sends_nothing_and_uses_no_cooldown():
     assert set(alerts["as_of"].dt.epoch("us")) == {moment(20)}
     riskiest = estimates.filter(as_of=alerts["as_of"][0]).sort("churn_probability").tail(alerts.height)
     assert set(alerts["customer"]) == set(riskiest["customer"])
+
+
+def test_a_grace_that_outlasts_every_alert_is_given_as_the_reason():
+    state = tell_time(live_engine(visits(20), grace="1d"), 3, moment(3))
+    assert (state.as_of, state.withheld) == (moment(2), "grace is not shorter than alerts.expire_after")
 
 
 def test_alerts_stop_when_the_score_is_no_better_than_chance():
