@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable
-from datetime import date
+from datetime import UTC, datetime
 from pathlib import Path
 
 from churnwatch.backtesting import read_folder
@@ -37,7 +37,7 @@ class Demo:
 
     def play(self, customers: int, days: int, seconds_a_day: float, stop: threading.Event) -> None:
         with tempfile.TemporaryDirectory() as folder, TimeSorter() as sorter:
-            simulate(Path(folder), customers, days, format="parquet", end=date.today())
+            simulate(Path(folder), customers, days, format="parquet", end=datetime.now(UTC).date())
             for rows in read_folder(Path(folder), self.config, lambda *_: None):
                 for stream, frame in rows.items():
                     sorter.add(stream, frame)
