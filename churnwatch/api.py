@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,10 @@ from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.schemas.events import STREAMS
 from churnwatch.streams.intake.decoder import Decoder
 from churnwatch.streams.intake.files import from_frame
+from churnwatch.streams.intake.raw import RawBatch
 from churnwatch.streams.router import Rows, decode_batch
+
+_BATCH_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ def backtest(
     data: str | Path | Mapping[str, Any],
     out: str | Path | None = None,
     *,
-    start: str | datetime | None = None,
-    until: str | datetime | None = None,
+    start: str | date | None = None,
+    until: str | date | None = None,
     config: str | Path | None = None,
     **settings: Any,
 ) -> Backtest:
@@ -88,6 +91,9 @@ def backtest(
 def compare(first: Backtest | str | Path, second: Backtest | str | Path) -> pl.DataFrame:
     """For each level, the second's AUC and log-loss less the first's, on the outcomes that both sampled."""
     one, other = (run if isinstance(run, Backtest) else Backtest(Path(run)) for run in (first, second))
+    for run in (one, other):
+        if not (run.folder / OUTCOMES_FILE).is_file():
+            raise ChurnwatchError(f"{run.folder} holds no backtest's results")
     if any(one.metrics["settings"][name] != other.metrics["settings"][name] for name in ("churn", "horizon")):
         raise ChurnwatchError("the backtests use different churn definitions or horizons")
     paired, rows = one.outcomes.join(other.outcomes, on=["level", "as_of", "subject", "key", "label"]), []
@@ -114,11 +120,22 @@ def compare(first: Backtest | str | Path, second: Backtest | str | Path) -> pl.D
 
 
 def _read_frames(frames: Mapping[str, Any], config: Config) -> Iterator[Rows]:
-    for stream, frame in frames.items():
-        if stream not in STREAMS:
-            raise ChurnwatchError(f"unknown stream {stream!r}; the streams are {', '.join(STREAMS)}")
-        table, decoder = pl.DataFrame(frame), Decoder(stream, config)
-        for start in range(0, table.height, 2**17):
-            yield decode_batch(
-                from_frame(table.slice(start, 2**17), stream, start + 1), [decoder], times.now()
-            )
+    if unknown := [stream for stream in frames if stream not in STREAMS]:
+        raise ChurnwatchError(f"unknown stream {unknown[0]!r}; the streams are {', '.join(STREAMS)}")
+    for stream in (stream for stream in STREAMS if stream in frames):  # erasures first, as from files
+        decoder = Decoder(stream, config)
+        for batch in _batches(frames[stream], stream):
+            yield decode_batch(batch, [decoder], times.now())
+
+
+def _batches(frame: Any, stream: str) -> Iterator[RawBatch]:
+    if isinstance(frame, str | Path):
+        raise ChurnwatchError(f"cannot read {stream}: it is a path, not a data frame; give its folder")
+    try:
+        table = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
+        while nested := [name for name, kind in table.schema.items() if kind == pl.Struct]:
+            table = table.unnest(nested, separator=".")
+        for start in range(0, table.height, _BATCH_ROWS):
+            yield from_frame(table.slice(start, _BATCH_ROWS), stream, start + 1)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise ChurnwatchError(f"cannot read {stream}: {str(error).splitlines()[0]}") from None

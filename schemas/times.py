@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from churnwatch.schemas.errors import ChurnwatchError
@@ -53,17 +53,17 @@ class Calendar:
         self.window = window
         self.zone = ZoneInfo(timezone)
 
-    def moment(self, given: str | datetime | None) -> int | None:
+    def moment(self, given: str | date | None) -> int | None:
         """A time without a zone is local."""
+        if given is None:
+            return None
         try:
-            time = datetime.fromisoformat(given) if isinstance(given, str) else given
+            time = datetime.fromisoformat(str(given))
         except ValueError:
             raise ChurnwatchError(
                 f"{given!r} is not a time such as 2024-03-01 or 2024-03-01T00:00:00Z"
             ) from None
-        return (
-            None if time is None else from_datetime(time if time.tzinfo else time.replace(tzinfo=self.zone))
-        )
+        return from_datetime(time if time.tzinfo else time.replace(tzinfo=self.zone))
 
     def utc_offset(self, moment: int) -> int:
         offset = to_datetime(moment).astimezone(self.zone).utcoffset() or timedelta()
