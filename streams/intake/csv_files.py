@@ -11,11 +11,11 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from churnwatch.schemas.events import MAX_COLUMNS, MAX_RECORD_BYTES, column_name
+from churnwatch.streams.intake.csv_blocks import record_blocks, unclosed_line
 from churnwatch.streams.intake.raw import OFFSET, PROBLEM, RawBatch
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
-_BLOCK_BYTES = 2**22
 _MEASURED = r"^\s*-?\d+,\d+\s*$"
 _IDS = ("event_id", "text")
 
@@ -28,41 +28,40 @@ def read_csv(stream: io.BufferedReader, name: str, required: list[str]) -> Itera
         return
     header_line, separator, names = _find_header(head, required)
     stream.read(sum(map(len, head[:header_line])))
-    if not stream.peek(1):
-        return
+    with_decimal_commas = [] if separator == "," else [n for n in names if n not in (*required, *_IDS)]
+    rows_before = header_line
+    for block in record_blocks(stream, separator, len(names)):
+        cells, ragged = _parse(block, separator, len(names), rows_before)
+        rows_before += cells.height + len(ragged)
+        cells = cells.filter(pl.any_horizontal(pl.exclude(OFFSET).str.strip_chars() != ""))
+        frame = _decoded(cells, names, with_decimal_commas)
+        yield RawBatch(name, frame, partial(_originals, cells, separator))
+        yield from _ragged(name, ragged, separator)
+
+
+def _parse(
+    block: bytes, separator: str, width: int, rows_before: int
+) -> tuple[pl.DataFrame, dict[int, arrow_csv.InvalidRow]]:
+    """The rows of the right width as Latin-1 text with their OFFSET, and the others by theirs."""
     ragged: dict[int, arrow_csv.InvalidRow] = {}
 
     def note(row: arrow_csv.InvalidRow) -> str:
-        ragged[header_line + row.number] = row
+        ragged[rows_before + row.number] = row
         return "skip"
 
-    fields = [str(n) for n in range(len(names))]
-    reader = arrow_csv.open_csv(
-        stream,
-        arrow_csv.ReadOptions(
-            column_names=fields, block_size=_BLOCK_BYTES, use_threads=False, encoding="latin-1"
-        ),
+    text = block if block.isascii() else block.decode("latin-1").encode()
+    fields = [str(n) for n in range(width)]
+    table = arrow_csv.read_csv(
+        pa.BufferReader(text),
+        arrow_csv.ReadOptions(column_names=fields, block_size=len(text) + 1, use_threads=False),
         arrow_csv.ParseOptions(
             delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
     )
-    row = header_line + 1
-    for part in reader:
-        numbers = np.setdiff1d(np.arange(row, row + part.num_rows + len(ragged)), list(ragged))[
-            : part.num_rows
-        ]
-        row = numbers[-1] + 1 if len(numbers) else row
-        cells = pl.DataFrame(part).with_columns(pl.Series(OFFSET, numbers))
-        cells = cells.filter(pl.any_horizontal(pl.col(fields).str.strip_chars() != ""))
-        frame = _decoded(
-            cells, names, [] if separator == "," else [n for n in names if n not in (*required, *_IDS)]
-        )
-        yield RawBatch(name, frame, partial(_originals, cells, separator))
-        yield from _ragged(
-            name, {number: ragged.pop(number) for number in sorted(ragged) if number < row}, separator
-        )
-    yield from _ragged(name, ragged, separator)
+    numbers = rows_before + 1 + np.arange(table.num_rows + len(ragged))
+    numbers = numbers[~np.isin(numbers, list(ragged))]
+    return pl.DataFrame(table).with_columns(pl.Series(OFFSET, numbers)), ragged
 
 
 def _find_header(lines: list[bytes], required: list[str]) -> tuple[int, str, list[str]]:
@@ -122,8 +121,15 @@ def _originals(cells: pl.DataFrame, separator: str, offsets: np.ndarray) -> list
 def _ragged(name: str, rows: dict[int, arrow_csv.InvalidRow], separator: str) -> Iterator[RawBatch]:
     rows = {number: row for number, row in rows.items() if row.text.strip(separator + " \t\r")}
     if rows:
-        problems = [
-            f"{row.actual_columns} fields, but the header has {row.expected_columns}" for row in rows.values()
-        ]
+        problems, lines = zip(*map(_fault, rows.values()), strict=True)
+        originals = dict(zip(rows, lines, strict=True))
         frame = pl.DataFrame({OFFSET: list(rows), PROBLEM: problems})
-        yield RawBatch(name, frame, lambda offsets: [rows[at].text.encode("latin-1") for at in offsets])
+        yield RawBatch(name, frame, lambda offsets: [originals[at] for at in offsets])
+
+
+def _fault(row: arrow_csv.InvalidRow) -> tuple[str, bytes]:
+    """What is wrong with the row, and its bytes."""
+    if line := unclosed_line(row.text):
+        return "a quote is never closed", line
+    problem = f"{row.actual_columns} fields, but the header has {row.expected_columns}"
+    return problem, row.text.encode("latin-1")

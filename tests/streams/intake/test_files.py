@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from churnwatch.backtesting import read_folder
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import ChurnwatchError
+from churnwatch.streams.intake import csv_blocks
 from churnwatch.streams.intake.sorting import TimeSorter
 
 CLEAN = "customer,item,ts,duration_s\n007,é,2024-01-02T10:00:00Z,1.5\nb,y,2024-01-13T00:00:00Z,\n"
@@ -83,6 +84,24 @@ def test_bad_rows_are_rejected_with_their_numbers(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("block_bytes", [1, 64, 2**22])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("broken", ['b,x,2024-01-01,"oops', '"b","x","2024-01', '"b,x,2024-01-01,é'])
+def test_a_quote_that_is_never_closed_costs_only_its_own_line(
+    tmp_path, monkeypatch, broken, newline, block_bytes
+):
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(csv_blocks, "_LONGEST_RECORD", 100)
+    notes = ["plain", '"two, ""quoted""\n\nlines"', '5" disk', '"said" twice"', '"ends in a break\n"'] * 4
+    good = [f"a,x,2024-01-01,{note}" for note in notes]
+    lines = ["customer,item,ts,note", *good, broken, *good, broken]
+    rows = read(tmp_path, "plays.csv", newline.join(lines))
+    assert rows["plays"].height == 40
+    assert rows["rejected"].select("offset", "reason", "original").rows() == [
+        (row, "a quote is never closed", broken.encode()) for row in (22, 43)
+    ]
+
+
 def test_another_encoding_can_be_set(tmp_path):
     assert read(tmp_path, "plays.csv", CLEAN.encode("cp1252"), encoding="cp1252")["plays"]["item"][0] == "é"
 
@@ -94,10 +113,11 @@ def test_another_encoding_can_be_set(tmp_path):
         ("plays.csv", "user,item,ts\na,x,2024-01-01\n", "no column customer"),
         ("plays.csv", "customer,item,ts,TS\n", "two columns named ts"),
         ("plays.csv.gz", gzip.compress(CLEAN.encode() * 50)[:-30], "cannot read"),
+        ("plays.csv", CLEAN + "x" * 2**25, "a line of more than 16 MB"),
         ("plays.parquet", CLEAN, "cannot read"),
         ("notes.csv", CLEAN, "has no plays, calls"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, name, content, cause):
     with pytest.raises(ChurnwatchError, match=cause):
