@@ -8,7 +8,7 @@ from churnwatch.models.base import PRIVATE, Batch, Events, Features, Level, Memo
 from churnwatch.models.edge import habits
 from churnwatch.models.edge.earlier import pack_features
 from churnwatch.models.edge.graph import CONTEXT, MAX_ATTRIBUTES, LiveGraph
-from churnwatch.models.features.values import extra_columns
+from churnwatch.models.features.columns import tracked_columns
 from churnwatch.models.keys import uniform
 from churnwatch.schemas.events import CATEGORY
 from churnwatch.schemas.packing import Saved
@@ -41,12 +41,9 @@ class EdgeTracker(Tracker):
             return
         plays, edges = events["plays"], self.memory.edges
         rows = plays["edge"].to_numpy(writable=True)
-        for column in extra_columns(plays):
-            if CONTEXT + column not in edges and len(edges.names(CONTEXT)) < MAX_ATTRIBUTES:
-                edges.add(CONTEXT + column, np.float32, np.nan)
-            if CONTEXT + column in edges:
-                span = 1 if column.startswith(CATEGORY) else _CONTEXT_PLAYS
-                _follow(edges[CONTEXT + column], rows, plays[column].to_numpy(writable=True), span)
+        for column, state in tracked_columns(plays, edges, CONTEXT, np.float32, np.nan, MAX_ATTRIBUTES):
+            span = 1 if column.name.startswith(CATEGORY) else _CONTEXT_PLAYS
+            _follow(state, rows, column.to_numpy(writable=True), span)
 
     def tell(self) -> pl.DataFrame | None:
         return self.graph.audiences() if self.memory.edges.size else None

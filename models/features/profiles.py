@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.base import CATEGORICAL, Events, Features, Level, Memory, Tracker
-from churnwatch.models.features.values import MAX_TRACKED, extra_columns
+from churnwatch.models.features.columns import MAX_TRACKED, tracked_columns
 from churnwatch.models.table import Table
 from churnwatch.schemas.events import CATEGORY
 from churnwatch.schemas.times import DAY, FOREVER, NEVER
@@ -55,13 +55,10 @@ def _update(table: Table, rows: np.ndarray, frame: pl.DataFrame) -> None:
     times = frame["ts"].to_numpy()
     current = is_current(table, rows, times)
     np.maximum.at(table["profiled_at"], rows, times)
-    for column in extra_columns(frame):
-        if PROFILE + column not in table and len(table.names(PROFILE)) < 2 * MAX_TRACKED:
-            table.add(PROFILE + column, np.float32, np.nan)
-        if PROFILE + column in table:
-            values = frame[column].to_numpy()
-            given = current & ~np.isnan(values)
-            table[PROFILE + column][rows[given]] = values[given]
+    for column, state in tracked_columns(frame, table, PROFILE, np.float32, np.nan, 2 * MAX_TRACKED):
+        values = column.to_numpy()
+        given = current & ~np.isnan(values)
+        state[rows[given]] = values[given]
 
 
 def _attributes(table: Table, rows: np.ndarray, label: str) -> Features:

@@ -5,21 +5,16 @@ import polars as pl
 from numba import njit
 
 from churnwatch.models.base import CATEGORICAL, Events, Features, Level, Tracker
+from churnwatch.models.features.columns import tracked_columns
 from churnwatch.models.prefetch import AHEAD, prefetch
 from churnwatch.schemas.events import CATEGORY, EVENT_STREAMS, NUMBER
 from churnwatch.schemas.times import NEVER
 
-MAX_TRACKED = 32  # columns of one stream; later ones are not features
 _PREFIX = "value."
 _SUMMARY = np.dtype(
     [("at", "i8"), ("last", "f4"), ("count", "f4"), ("total", "f4"), ("max", "f4"), ("recent", "f4")]
 )
-
-
-def extra_columns(frame: pl.DataFrame) -> list[str]:
-    """The number and category columns that hold a value."""
-    names = (name for name in frame.columns if name.startswith((NUMBER, CATEGORY)))
-    return sorted(name for name in names if frame[name].null_count() < frame.height)
+_BLANK = (NEVER, np.nan, 0, 0, np.nan, 0)
 
 
 class ValueTracker(Tracker):
@@ -34,13 +29,8 @@ class ValueTracker(Tracker):
                 lengths = frame["text"].str.len_chars().cast(pl.Float32)
                 frame = frame.with_columns(lengths.alias(f"{NUMBER}text_length"))
             rows, times = frame["row"].to_numpy(writable=True), frame["ts"].to_numpy(writable=True)
-            for column in extra_columns(frame):
-                name = f"{_PREFIX}{stream}.{column}"
-                if name not in customers and len(customers.names(f"{_PREFIX}{stream}.")) < MAX_TRACKED:
-                    customers.add(name, _SUMMARY, (NEVER, np.nan, 0, 0, np.nan, 0))
-                if name in customers:
-                    values = frame[column].to_numpy(writable=True)
-                    _summarise(customers[name], rows, times, values, self.memory.config.horizon)
+            for column, state in tracked_columns(frame, customers, f"{_PREFIX}{stream}.", _SUMMARY, _BLANK):
+                _summarise(state, rows, times, column.to_numpy(writable=True), self.memory.config.horizon)
 
     def features(self, level: Level, rows: np.ndarray) -> Features:
         features: Features = {}

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from churnwatch.models.base import CATEGORICAL, PRIVATE, Events, Features, Level, Memory, Tracker
-from churnwatch.models.features.values import MAX_TRACKED, extra_columns
+from churnwatch.models.features.columns import tracked_columns
 from churnwatch.schemas.events import CATEGORY, EVENT_STREAMS
 from churnwatch.schemas.times import DAY, NEVER
 
@@ -16,6 +16,7 @@ _SPELL = np.dtype(
 )
 # `current` and `earlier` are totals of a number, or the last value of a category.
 _SUMMARY = np.dtype([("number", "f4"), ("first", "f4"), ("current", "f4"), ("earlier", "f4")])
+_BLANK = (-1, np.nan, np.nan, np.nan)
 
 
 class SpellTracker(Tracker):
@@ -38,13 +39,9 @@ class SpellTracker(Tracker):
             self._follow_billing(frames["transactions"]["row"].to_numpy())
         for stream, frame in frames.items():
             rows = frame["row"].to_numpy(writable=True)
-            for column in extra_columns(frame):
-                name = f"{_PREFIX}{stream}.{column}"
-                if name not in customers and len(customers.names(f"{_PREFIX}{stream}.")) < MAX_TRACKED:
-                    customers.add(name, _SUMMARY, (-1, np.nan, np.nan, np.nan))
-                if name in customers:
-                    values = frame[column].to_numpy(writable=True)
-                    _summarise(customers[name], customers["spell"], rows, values, column.startswith(CATEGORY))
+            for column, state in tracked_columns(frame, customers, f"{_PREFIX}{stream}.", _SUMMARY, _BLANK):
+                values = column.to_numpy(writable=True)
+                _summarise(state, customers["spell"], rows, values, column.name.startswith(CATEGORY))
 
     def _follow_billing(self, rows: np.ndarray) -> None:
         billing = self.memory.customers["billing"].take(rows)
