@@ -103,8 +103,8 @@ class Tracker:
         """Whatever its model needs beyond features to explain these customers; see `Batch.recalled`."""
         return None
 
-    def foresee(self, level: Level, rows: np.ndarray, batch: "Batch", likely: np.ndarray) -> None:
-        """See the rows' features. Those at positions `likely` are due to be sampled at the next close."""
+    def foresee(self, rows: np.ndarray, batch: "Batch", likely: np.ndarray) -> None:
+        """See these edges' features. Those at positions `likely` are due to be sampled at the next close."""
 
     def scored(self, level: Level, rows: np.ndarray, probability: np.ndarray) -> None:
         """Learn this close's published probabilities: for edges before customers are described."""

@@ -62,9 +62,7 @@ class EdgeTracker(Tracker):
             return {}
         return dict(zip(ROLL_UPS, self.memory.customers["roll_up"][rows].T, strict=True))
 
-    def foresee(self, level: Level, rows: np.ndarray, batch: Batch, likely: np.ndarray) -> None:
-        if level != "edge":
-            return
+    def foresee(self, rows: np.ndarray, batch: Batch, likely: np.ndarray) -> None:
         edges = self.memory.edges
         chosen = likely[uniform(edges.keys[rows[likely]], self.memory.as_of + _PAIRED_SALT) < _PAIRED_SHARE]
         if len(chosen):

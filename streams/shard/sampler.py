@@ -26,9 +26,10 @@ class Sampler:
     def draw(self, level: Level, rows: np.ndarray, scored: Scored, rate: float) -> Effects:
         memory, book = self.memory, self.books[level]
         keys = subjects(memory, level).keys[rows]
-        likely = np.flatnonzero(uniform(keys, memory.config.calendar.window_end(memory.as_of)) < rate)
-        for tracker in self.scorer.trackers:
-            tracker.foresee(level, rows, scored.batch, likely)
+        if level == "edge":
+            likely = np.flatnonzero(uniform(keys, memory.config.calendar.window_end(memory.as_of)) < rate)
+            for tracker in self.scorer.trackers:
+                tracker.foresee(rows, scored.batch, likely)
         if len(drawn := np.flatnonzero((uniform(keys, memory.as_of) < rate) & book.can_label(rows))):
             book.open(rows[drawn])
             if level == "customer":
