@@ -27,6 +27,12 @@ def earliest_churn(batch: Batch, config: Config) -> np.ndarray:
     return np.maximum(config.horizon_days - batch.features["recency"].astype(np.float64), 0)
 
 
+def days_watched(examples: Examples) -> np.ndarray:
+    """For how long after each example a churn would be known by now."""
+    lag = examples.config.horizon if examples.config.churn == "subscription" else 0
+    return (examples.as_of - lag - examples.frame["as_of"].to_numpy()) / DAY
+
+
 @dataclass(frozen=True)
 class HazardCurve:
     """A logistic hazard for each step of the grid. Steps beyond the data repeat the last daily hazard."""
@@ -37,8 +43,7 @@ class HazardCurve:
     def fit(cls, examples: Examples) -> Self:
         days, churned = examples.frame["days"].to_numpy(), examples.frame["churned"].to_numpy()
         earliest = earliest_churn(examples.batch, examples.config)
-        lag = examples.config.horizon if examples.config.churn == "subscription" else 0
-        watched = (examples.as_of - lag - examples.frame["as_of"].to_numpy()) / DAY
+        watched = days_watched(examples)
         inputs = _inputs(examples.batch, examples.probability)
         hazards: list[Logistic | None] = []
         for start, end in zip(_STARTS, GRID, strict=True):

@@ -41,18 +41,6 @@ def to_buckets(values: np.ndarray, categorical: bool) -> np.ndarray:
 
 
 @njit(cache=True)
-def group_by_customer(owners: np.ndarray, customers: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: where each customer's run starts, and the order."""
-    starts = np.zeros(customers + 1, np.int64)
-    starts[1:] = np.bincount(owners, minlength=customers).cumsum()
-    order, free = np.empty(len(owners), np.int64), starts.copy()
-    for at, owner in enumerate(owners):
-        order[free[owner]] = at
-        free[owner] += 1
-    return starts, order
-
-
-@njit(cache=True)
 def count_audiences(holdings: Holdings, buckets: np.ndarray, items: int) -> np.ndarray:
     """The item, bucket and count of each filled bucket of the items' blocks on this shard."""
     counts = np.zeros((items, BUCKETS + 1), np.int32)

@@ -11,6 +11,7 @@ from churnwatch.models.edge.attributes import BUCKETS, SKETCH, Holdings
 from churnwatch.models.edge.similar import unit_rows
 from churnwatch.models.features import rhythm
 from churnwatch.models.features.profiles import PROFILE
+from churnwatch.models.grouping import group_by_customer
 from churnwatch.schemas.events import CATEGORY
 
 MAX_ATTRIBUTES = 8  # of each of customers, items and plays
@@ -27,7 +28,7 @@ class LiveGraph:
         live = rhythm.active_rows(memory, edges)
         owners, played = edges["customer"][live], edges["item"][live]
         days, last = edges["rhythm"]["days_slow"][live], edges["rhythm"]["last"][live]
-        starts, order = attributes.group_by_customer(owners, customers.size)
+        starts, order = group_by_customer(owners, customers.size)
         self.position = np.zeros(edges.size, np.int32)
         self.position[live[order]] = np.arange(len(live))
         self.holdings = Holdings(starts, played[order], days[order])

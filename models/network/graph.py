@@ -14,6 +14,7 @@ import numpy as np
 
 from churnwatch.models.base import Memory
 from churnwatch.models.features.plays import HISTORY
+from churnwatch.models.grouping import group_by_customer
 from churnwatch.models.keys import NO_KEY, mix
 from churnwatch.schemas.settings.network import Term, Weighting
 
@@ -116,8 +117,10 @@ class CallGraph:
 
         A sweep then writes in order. A customer's own ties keep their order, so their sums round as before.
         """
-        kept = self.ties["long_calls"] >= np.float32(self._faded("long")[1] * self._unit("long"))
-        self.ties.arrange(_group_by_customer(self.ties["customer"], kept, self.memory.customers.size))
+        faded = np.float32(self._faded("long")[1] * self._unit("long"))
+        kept = np.flatnonzero(self.ties["long_calls"] >= faded)
+        _, order = group_by_customer(self.ties["customer"][kept], self.memory.customers.size)
+        self.ties.arrange(kept[order])
         self.contacts.keep(np.bincount(self.ties["contact"], minlength=self.contacts.size) > 0)
 
     def _faded(self, term: Term) -> tuple[float, float]:
@@ -172,21 +175,6 @@ def _record(
         calls[tie] += growth[call]
         minutes[tie] += growth[call] * length[call]
         directions[tie] |= direction[call]
-
-
-@numba.njit(cache=True)
-def _group_by_customer(owners: np.ndarray, kept: np.ndarray, customers: int) -> np.ndarray:
-    """A stable counting sort of the kept ties."""
-    places = np.zeros(customers + 1, np.int64)
-    for tie in range(len(owners)):
-        places[owners[tie] + 1] += kept[tie]
-    places = np.cumsum(places)
-    order = np.empty(places[-1], np.int32)
-    for tie in range(len(owners)):
-        if kept[tie]:
-            order[places[owners[tie]]] = tie
-            places[owners[tie]] += 1
-    return order
 
 
 @numba.njit(cache=True, inline="always")

@@ -21,8 +21,7 @@ class Attributions:
 
     def by_variable(self) -> dict[str, np.ndarray]:
         """For each variable, each customer's total over their days."""
-        owners, totals = self.sequences.owners, dict[str, np.ndarray]()
-        daily = [np.bincount(owners, row, len(self.sequences)) for row in self.daily]
+        daily, totals = self.sequences.totals(self.daily), dict[str, np.ndarray]()
         for name, total in zip(self.daily_names + self.fixed_names, [*daily, *self.fixed], strict=True):
             totals[name] = totals.get(name, 0) + total
         return totals

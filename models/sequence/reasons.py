@@ -16,7 +16,7 @@ _MAX_NAME = 60
 
 def harmless_topics(topics: Topics, sequences: Sequences, surprise: np.ndarray) -> list[int]:
     """Those whose writers churn no more than expected. `surprise` is each label less its probability."""
-    writers = _totals(sequences, _wrote(topics, sequences)) > 0
+    writers = sequences.totals(_wrote(topics, sequences)) > 0
     return np.flatnonzero(writers @ (surprise - surprise.mean()) <= 0).tolist()
 
 
@@ -27,15 +27,13 @@ def word_reasons(
     sequences, reasons = attributions.sequences, [list[tuple[float, Reason]]() for _ in attributions.fixed.T]
 
     least = np.maximum(_MIN_PART * sum(attributions.by_variable().values()), MIN_EFFECT)
-    for customer, metric, effect in _strongest(_totals(sequences, days.by_metric(attributions.daily)), least):
+    for customer, metric, effect in _strongest(sequences.totals(days.by_metric(attributions.daily)), least):
         text = f"the recent pattern of {days.metrics[metric][:_MAX_NAME]} is one with more churn"
         reasons[customer].append((effect, Reason("log_pattern", None, text)))
     # Not writing about a topic has an effect too, but "wrote about" would be untrue of it.
     wrote = _wrote(days.topics, sequences)
     wrote[harmless] = False  # their credit is only a share of what the other inputs do
-    day_counts, effects = (
-        _totals(sequences, rows) for rows in (wrote, days.by_topic(attributions.daily) * wrote)
-    )
+    day_counts, effects = sequences.totals(wrote), sequences.totals(days.by_topic(attributions.daily) * wrote)
     for customer, topic, effect in _strongest(effects, least):
         count, words = day_counts[topic, customer], ", ".join(days.topics.top_words[topic][:3])
         text = f"wrote about {words or f'topic {topic + 1}'} on {count:.0f} day{'s' * (count != 1).item()}"
@@ -46,12 +44,6 @@ def word_reasons(
 def _wrote(topics: Topics, sequences: Sequences) -> np.ndarray:
     """Topic by step."""
     return topics.daily_shares(sequences.words, sequences.word_offsets)[len(topics) :] >= _MIN_SHARE
-
-
-def _totals(sequences: Sequences, rows: np.ndarray) -> np.ndarray:
-    """From a column for each step to one for each customer."""
-    owners = sequences.owners
-    return np.array([np.bincount(owners, row, len(sequences)) for row in rows]).reshape(-1, len(sequences))
 
 
 def _strongest(effects: np.ndarray, least: np.ndarray) -> list[tuple[int, int, float]]:

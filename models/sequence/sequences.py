@@ -63,6 +63,11 @@ class Sequences:
         """The customer of each step."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    def totals(self, rows: np.ndarray) -> np.ndarray:
+        """From a column for each step to one for each customer."""
+        owners = self.owners
+        return np.array([np.bincount(owners, row, len(self)) for row in rows]).reshape(len(rows), len(self))
+
     def channel(self, name: str) -> np.ndarray:
         if name not in self.channels:
             return np.full(len(self.ages), NOT_LOGGED, np.int16)

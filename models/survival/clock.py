@@ -11,11 +11,10 @@ from typing import Self
 import numpy as np
 
 from churnwatch.models.base import Batch
-from churnwatch.models.curve import earliest_churn
+from churnwatch.models.curve import days_watched, earliest_churn
 from churnwatch.models.examples import Examples
 from churnwatch.models.survival.rows import Rows
 from churnwatch.schemas.config import Config
-from churnwatch.schemas.times import DAY
 
 MAX_PERIODS = 26
 _MONTH = 365.25 / 12
@@ -59,9 +58,3 @@ class RenewalClock:
         whole = np.clip(self.period_of(seen) - 1, -1, MAX_PERIODS)
         event = churned & (self.period_of(days) <= whole)
         return Rows.of(np.where(event, self.period_of(days), whole), event)
-
-
-def days_watched(examples: Examples) -> np.ndarray:
-    """For how long after each example a churn would be known by now."""
-    lag = examples.config.horizon if examples.config.churn == "subscription" else 0
-    return (examples.as_of - lag - examples.frame["as_of"].to_numpy()) / DAY

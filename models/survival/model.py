@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.base import Batch, Level, Model
-from churnwatch.models.curve import GRID, HazardCurve, reconcile
+from churnwatch.models.curve import GRID, HazardCurve, days_watched, reconcile
 from churnwatch.models.examples import Examples
 from churnwatch.models.keys import uniform
 from churnwatch.models.linear import Logistic, sigmoid
-from churnwatch.models.survival.clock import RenewalClock, days_watched
+from churnwatch.models.survival.clock import RenewalClock
 from churnwatch.models.survival.inputs import Inputs, cox_score
 from churnwatch.models.survival.later import ESTIMATORS, MIN_CHURNERS, LaterHazards, churners
 from churnwatch.models.survival.metrics import integrated_brier

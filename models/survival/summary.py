@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from churnwatch.models.base import CATEGORICAL
-from churnwatch.models.curve import GRID, earliest_churn
+from churnwatch.models.curve import GRID, days_watched, earliest_churn
 from churnwatch.models.examples import Examples
 from churnwatch.models.survival import metrics
-from churnwatch.models.survival.clock import days_watched
 from churnwatch.models.survival.cox import fit_cox
 from churnwatch.models.survival.forest import fit_forest
 from churnwatch.models.survival.inputs import Inputs, standardiser
