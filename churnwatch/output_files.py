@@ -70,7 +70,7 @@ class OutputFiles:
             for stream, reason, count in frame.group_by("stream", "reason").len().iter_rows():
                 known = (stream, reason) in self.rejections or len(self.rejections) < _MAX_REJECT_KINDS
                 self.rejections[stream, reason if known else "other reasons"] += count
-        elif kind not in (*_TABLES, *_LINES) or (kind == "estimate" and "trigger" in frame.columns):
+        elif kind == "estimate" and "trigger" in frame.columns:
             return  # the tables hold one row for each subject and window
         elif kind != "erased" and frame["as_of"].to_numpy().min() < self.start:
             frame = frame.filter(pl.col("as_of") >= self.start)

@@ -33,7 +33,7 @@ class Answers:
             alerts = self.desk.counts["alerts"]
             yield from self._cancellations(cancellations, sending)
             if self.desk.counts["alerts"] > alerts:  # a later return may have arrived first
-                rows = self.pending.peek(self.memory.config.calendar.window_end(self.memory.as_of))
+                rows = self.pending.open_window()
                 cancellations = rows["transactions"].filter("cancel")
         yield from self._returns(rows, cancellations)
 

@@ -70,6 +70,10 @@ class Pending:
         }
         return {stream: stack(frames) for stream, frames in due.items() if frames}
 
+    def open_window(self) -> Rows:
+        """The rows that the next close will apply, as far as they have come."""
+        return self.peek(self.memory.config.calendar.window_end(self.memory.as_of))
+
     def take(self, as_of: int) -> Events:
         """The window's rows in their fixed order, without repeats."""
         events, start = {}, self.memory.config.calendar.window_start(as_of)

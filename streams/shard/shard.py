@@ -144,7 +144,7 @@ class Shard:
         self.digest.show_items(items)
         yield from self.desk.decide(None if self.state.paused else cutoff)
         yield from self.edge_desk.decide(self.state.may_alert)
-        yield from self._answer(self.pending.peek(self.config.calendar.window_end(self.memory.as_of)))
+        yield from self._answer(self.pending.open_window())
 
     def on_pause(self, paused: bool) -> None:
         self.state.paused = paused
