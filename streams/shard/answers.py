@@ -25,19 +25,19 @@ class Answers:
         self.desk, self.pending, self.memory = desk, pending, desk.memory
         self.memory.customers.add("cancellation_answered", np.int64, NEVER)
 
-    def answer(self, rows: Rows, fresh: bool, sending: bool) -> Effects:
-        """Take rows of the open window. Only `fresh` ones get estimates, and only when `sending`, alerts."""
+    def answer(self, rows: Rows, fresh: bool, alerts_after: int) -> Effects:
+        """Take rows of the open window. `fresh` ones get estimates and, if after `alerts_after`, alerts."""
         cancellations = rows["transactions"].filter("cancel") if "transactions" in rows else pl.DataFrame()
         if fresh and cancellations.height:
             yield from self._returns(rows, cancellations, earlier_only=True)
             alerts = self.desk.counts["alerts"]
-            yield from self._cancellations(cancellations, sending)
+            yield from self._cancellations(cancellations, alerts_after)
             if self.desk.counts["alerts"] > alerts:  # a later return may have arrived first
                 rows = self.pending.open_window()
                 cancellations = rows["transactions"].filter("cancel")
         yield from self._returns(rows, cancellations)
 
-    def _cancellations(self, cancellations: pl.DataFrame, sending: bool) -> Effects:
+    def _cancellations(self, cancellations: pl.DataFrame, alerts_after: int) -> Effects:
         memory, desk = self.memory, self.desk
         firsts = cancellations.sort("ts", "expires_at", "content").unique(
             "key", keep="first", maintain_order=True
@@ -63,8 +63,8 @@ class Answers:
         scored = desk.scorer.score("customer", rows, Batch(features, len(rows)))
         estimates = _at_event(scored.estimates, times)
         yield Publish("estimate", estimates)
-        chosen = np.flatnonzero(desk.eligible(memory.customers.keys[rows], scored, times))
-        if sending and len(chosen):
+        eligible = desk.eligible(memory.customers.keys[rows], scored, times)
+        if len(chosen := np.flatnonzero(eligible & (times > alerts_after))):
             yield from desk.raise_alerts(rows[chosen], scored.batch.take(chosen), estimates[chosen])
 
     def _returns(self, rows: Rows, cancellations: pl.DataFrame, earlier_only: bool = False) -> Effects:

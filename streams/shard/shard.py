@@ -17,7 +17,7 @@ from churnwatch.models.registry import chosen_models
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.events import CALLS_RECEIVED
 from churnwatch.schemas.packing import Saved
-from churnwatch.schemas.times import DAY, NEVER
+from churnwatch.schemas.times import DAY, FOREVER, NEVER
 from churnwatch.streams.intake.sorting import stack
 from churnwatch.streams.messages import CLOCK, Effects, Publish, Send, Show
 from churnwatch.streams.router import REJECTED, Rows
@@ -67,7 +67,8 @@ class Shard:
         self.answers = Answers(self.desk, self.pending)
         self.edge_desk = EdgeAlertDesk(self.desk)
 
-    def on_rows(self, rows: Rows, source: str | None = None) -> Effects:
+    def on_rows(self, rows: Rows, source: str | None = None, routed_at: int = NEVER) -> Effects:
+        """`routed_at` is the wall time at which a live router read the rows."""
         rows = dict(self.pending.unseen(rows, source))
         if "erasures" in rows:
             yield from self._erase(rows.pop("erasures"))
@@ -77,7 +78,9 @@ class Shard:
         if "customers" in rows:  # an opt-out without a time holds from the moment it is known
             self._opt_out(rows["customers"].filter(pl.col("ts") == NEVER))
         if not self.state.closing and (end := self._open_until()):
-            yield from self._answer({stream: _before(frame, end) for stream, frame in rows.items()})
+            yield from self._answer(
+                {stream: _before(frame, end) for stream, frame in rows.items()}, routed_at
+            )
 
     def on_seal(self, as_of: int) -> Effects:
         memory, scoring = self.memory, not self.config.keeps_state_only
@@ -173,10 +176,12 @@ class Shard:
         started = self.memory.as_of > NEVER and not self.config.keeps_state_only
         return self.config.calendar.window_end(self.memory.as_of) if started else None
 
-    def _answer(self, rows: Rows) -> Effects:
+    def _answer(self, rows: Rows, routed_at: int = NEVER) -> Effects:
         if "customers" in rows:
             self._opt_out(rows["customers"])
-        yield from self.answers.answer(rows, self.state.fresh, self.state.may_alert)
+        # After downtime the last close still counts as fresh, but an alert on an old row would be stale.
+        alerts_after = routed_at - self.config.alerts.expire_after if self.state.may_alert else FOREVER
+        yield from self.answers.answer(rows, self.state.fresh, alerts_after)
 
     def _opt_out(self, profiles: pl.DataFrame) -> None:
         self.privacy.choose(profiles.filter(pl.col("opt_out") == 1), self.memory.as_of)

@@ -12,7 +12,7 @@ from churnwatch.schemas.outputs import SCHEMA_FOLDER
 from churnwatch.schemas.packing import pack
 from churnwatch.streams.messages import CLOCK
 from churnwatch.streams.records import as_json_lines
-from tests.engine import Engine, moment, ts
+from tests.engine import Engine, decode, moment, ts
 
 DAYS = 20
 
@@ -190,3 +190,15 @@ def test_answers_do_not_depend_on_how_events_are_batched():
     assert together.equals(answers(steps))
     stories = together.group_by("customer").agg(pl.col("type").str.join(" "))["type"]
     assert "cleared alert cleared" in stories
+
+
+@pytest.mark.parametrize(("routed_on", "alerts"), [(DAYS + 1.1, 1), (DAYS + 1.3, 0)])
+def test_a_cancellation_read_after_its_alert_would_expire_uses_no_cooldown(routed_on, alerts):
+    engine = Engine(horizon="3d", alerts={"threshold": 0.0}).add("app_logs", visits())
+    engine.replay.send(CLOCK, "pause", {"paused": True})
+    engine.run_to(DAYS).replay.send(CLOCK, "pause", {"paused": False})
+    rows = decode("transactions", [{"customer": "c1", "ts": ts(DAYS + 0.2), "cancel": 1}])
+    engine.replay.send(0, "rows", {"rows": rows, "routed_at": moment(routed_on)})
+    assert (sent_on(engine, DAYS + 0.2, "estimate").height, engine.table("alert").height) == (1, alerts)
+    engine.deliver("app_logs", [{"customer": f"c{n}", "ts": ts(DAYS + 0.5)} for n in range(200)])
+    assert sent_on(engine.run_to(DAYS + 1), DAYS + 1).filter(customer="c1").height == 1 - alerts
