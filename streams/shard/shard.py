@@ -1,6 +1,7 @@
 """A shard: messages in, messages and records out, no I/O."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +17,7 @@ from churnwatch.models.registry import chosen_models
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.events import CALLS_RECEIVED
 from churnwatch.schemas.packing import Saved
-from churnwatch.schemas.times import DAY, NEVER
+from churnwatch.schemas.times import DAY, FOREVER, NEVER
 from churnwatch.streams.intake.sorting import stack
 from churnwatch.streams.messages import CLOCK, Effects, Publish, Send, Show
 from churnwatch.streams.router import REJECTED, Rows
@@ -66,7 +67,8 @@ class Shard:
         self.answers = Answers(self.desk, self.pending)
         self.edge_desk = EdgeAlertDesk(self.desk)
 
-    def on_rows(self, rows: Rows, source: str | None = None) -> Effects:
+    def on_rows(self, rows: Rows, source: str | None = None, routed_at: int = NEVER) -> Effects:
+        """`routed_at` is the wall time at which a live router read the rows."""
         rows = dict(self.pending.unseen(rows, source))
         if "erasures" in rows:
             yield from self._erase(rows.pop("erasures"))
@@ -76,7 +78,9 @@ class Shard:
         if "customers" in rows:  # an opt-out without a time holds from the moment it is known
             self._opt_out(rows["customers"].filter(pl.col("ts") == NEVER))
         if not self.state.closing and (end := self._open_until()):
-            yield from self._answer({stream: _before(frame, end) for stream, frame in rows.items()})
+            yield from self._answer(
+                {stream: _before(frame, end) for stream, frame in rows.items()}, routed_at
+            )
 
     def on_seal(self, as_of: int) -> Effects:
         memory, scoring = self.memory, not self.config.keeps_state_only
@@ -84,11 +88,12 @@ class Shard:
         events = self._located(self.pending.take(as_of))
         if "customers" in events:
             self.privacy.choose(events["customers"], as_of)
+            self.desk.note_zones(events["customers"])
         if scoring:
             yield from self.sampler.report_churns(events)
         for tracker in self.trackers:
             tracker.apply(events)
-        self.desk.apply(events)
+        self.desk.count_outcomes(events)
         yield from self.sampler.report_labels(events, previous)
         self.pending.forget_old_ids(previous)
         if as_of // _TIDY_EVERY > previous // _TIDY_EVERY:
@@ -136,14 +141,18 @@ class Shard:
             "basis": panel.basis,
             "beats_chance": panel.beats_chance,
             "expected_churners": self.digest.close["expected_churners"],
+            "items": self.digest.churners_by_item(),
         }
         yield Send(CLOCK, "scored", reply)
 
-    def on_alert(self, cutoff: list[float | int] | None, sending: bool, fresh: bool) -> Effects:
+    def on_alert(
+        self, cutoff: list[float | int] | None, sending: bool, fresh: bool, items: Sequence[int] = ()
+    ) -> Effects:
         self.state.closing, self.state.sending, self.state.fresh = False, sending, fresh
+        self.digest.show_items(items)
         yield from self.desk.decide(None if self.state.paused else cutoff)
         yield from self.edge_desk.decide(self.state.may_alert)
-        yield from self._answer(self.pending.peek(self.config.calendar.window_end(self.memory.as_of)))
+        yield from self._answer(self.pending.open_window())
 
     def on_pause(self, paused: bool) -> None:
         self.state.paused = paused
@@ -172,10 +181,12 @@ class Shard:
         started = self.memory.as_of > NEVER and not self.config.keeps_state_only
         return self.config.calendar.window_end(self.memory.as_of) if started else None
 
-    def _answer(self, rows: Rows) -> Effects:
+    def _answer(self, rows: Rows, routed_at: int = NEVER) -> Effects:
         if "customers" in rows:
             self._opt_out(rows["customers"])
-        yield from self.answers.answer(rows, self.state.fresh, self.state.may_alert)
+        # After downtime the last close still counts as fresh, but an alert on an old row would be stale.
+        alerts_after = routed_at - self.config.alerts.expire_after if self.state.may_alert else FOREVER
+        yield from self.answers.answer(rows, self.state.fresh, alerts_after)
 
     def _opt_out(self, profiles: pl.DataFrame) -> None:
         self.privacy.choose(profiles.filter(pl.col("opt_out") == 1), self.memory.as_of)
