@@ -69,7 +69,10 @@ class Decoder:
         columns = {"offset": fields.frame[OFFSET].to_numpy(), **self._ids(fields), **self._times(fields, now)}
         columns |= self._own_columns(fields) | self._extras(fields)
         event = text_keys(fields.text("event_id"))
-        columns["event"] = np.where(event == NO_KEY, NO_KEY, mix(event, np.asarray(columns["key"])))
+        owner = np.asarray(columns["key"])
+        if "other_key" in columns:  # one message may go to several callees, whose shards each see only theirs
+            owner = mix(owner, np.asarray(columns["other_key"]))
+        columns["event"] = np.where(event == NO_KEY, NO_KEY, mix(event, owner))
         columns["content"] = _content_keys(columns)
         rows, bad = pl.DataFrame(columns), fields.problems.rows()
         rejected = rejected_frame(

@@ -120,7 +120,7 @@ class Router:
 
     def _send(self, shard: int, rows: Rows, source: str) -> None:
         """Too large a batch is split by offset, so that each message stands alone."""
-        message = Send(shard, "rows", {"rows": rows, "source": source})
+        message = Send(shard, "rows", {"rows": rows, "source": source, "routed_at": times.now()})
         encoded = encode(message)
         offsets = (
             np.unique(np.concatenate([frame["offset"].to_numpy() for frame in rows.values()]))

@@ -8,6 +8,7 @@ from churnwatch.models.base import Memory
 from churnwatch.schemas.config import Config
 from churnwatch.streams.intake.sorting import stack
 from churnwatch.streams.shard import pending
+from tests.engine import Engine, ts
 
 
 @pytest.mark.parametrize("size", [5, 200])
@@ -25,3 +26,10 @@ def test_small_batches_are_merged_without_copying_the_same_rows_for_ever(monkeyp
     assert sum(copied) < 4 * batches * size
     assert len(waiting.pieces["plays"]) < batches / 8
     assert waiting.peek(batches * size)["plays"]["due"].sort().to_list() == list(range(batches * size))
+
+
+@pytest.mark.parametrize("shards", [1, 4])
+def test_one_event_id_may_reach_several_callees(shards):
+    calls = [{"event_id": "mail", "caller": "a", "callee": callee, "ts": ts(0.5)} for callee in "bcdd"]
+    counts = Engine(shards=shards).add("calls", calls).run_to(1).replay.counts()
+    assert (counts["events"], counts["repeats"]) == (3, 1)
