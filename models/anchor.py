@@ -9,18 +9,18 @@ import numpy as np
 from churnwatch.models.examples import Examples
 from churnwatch.models.fusion import Blend
 from churnwatch.models.linear import logit, sigmoid
-from churnwatch.models.prior import INACTIVITY_ODDS
+from churnwatch.models.prior import prior_probability
 from churnwatch.models.registry import BASELINE
 
 _FADING_HORIZONS = 2
 _NEGLIGIBLE_PULL = 0.05
 _LATEST = 1 / 8  # of a horizon
-_SHIFTS = np.linspace(-4, 4, 33)
+_SHIFTS = np.linspace(-5, 5, 41)
 
 
 def anchor_prior(examples: Examples) -> float:
     """What to add to the prior's log-odds."""
-    return _shift(examples, examples.batch.features[INACTIVITY_ODDS])
+    return _shift(examples, logit(prior_probability(examples.batch, examples.level, examples.config, 0)))
 
 
 def anchor_models(examples: Examples, blend: Blend) -> float:

@@ -7,12 +7,13 @@ from churnwatch.models.linear import sigmoid
 from churnwatch.schemas.config import Config
 
 INACTIVITY_ODDS = "odds_silent"  # it ranks well, but its level needs a shift
+_USUAL_SHIFT = -1.5
 
 
 def prior_probability(batch: Batch, level: Level, config: Config, shift: float) -> np.ndarray:
     features = batch.features
     if level == "edge" or config.churn == "inactivity":
-        return sigmoid(features[INACTIVITY_ODDS].astype(np.float64) + shift)
+        return sigmoid(features[INACTIVITY_ODDS].astype(np.float64) + _USUAL_SHIFT + shift)
     overdue = np.clip(-features["days_to_expiry"] / config.horizon_days, 0, 1).astype(np.float64)
     manual = features.get("transactions_auto_renew_last", np.nan) == 0
     return sigmoid(-2.5 + 4 * features["cancelled"] + 1.5 * manual + 5 * np.sqrt(overdue))

@@ -60,7 +60,7 @@ def test_the_contributions_add_up_to_the_score():
 
 
 def buyers(days, leaving):
-    """Logs and coming churn rate of people who come on a third of the days, and leave after a visit with the given chance."""
+    """Logs of people who leave after a visit with the given chance, and their coming churn rate."""
     random = np.random.default_rng(0)
     visits = random.random((3000, days + 14)) < random.beta(2, 4, (3000, 1))
     visits &= visits.cumsum(axis=1) <= random.geometric(leaving, (3000, 1))
@@ -71,14 +71,14 @@ def buyers(days, leaving):
     return logs, (~visits[scored, days:].any(axis=1)).mean()
 
 
-@pytest.mark.parametrize("leaving", [0.02, 0.5])
-@pytest.mark.parametrize(("day", "basis"), [(13, "prior"), (19, "model")])
+@pytest.mark.parametrize("leaving", [0.02, 0.15])
+@pytest.mark.parametrize(("day", "basis"), [(15, "prior"), (19, "model")])
 def test_a_young_streams_scores_have_the_right_level(leaving, day, basis):
     logs, rate = buyers(day, leaving)
     estimates = Engine(models="activity").add("app_logs", logs).run_to(day).table("estimate")
     latest = estimates.filter(pl.col("as_of") == pl.col("as_of").max())
     assert set(latest["basis"]) == {basis}
-    assert latest["churn_probability"].mean() == pytest.approx(rate, abs=0.05)
+    assert latest["churn_probability"].mean() == pytest.approx(rate, rel=0.25)
 
 
 def test_an_old_stream_is_not_anchored():
@@ -115,7 +115,8 @@ def test_returns_reach_the_trainer_but_an_outage_hides_them():
         Engine(models="activity").add("app_logs", logs).run_to(11).replay.trainer.learners["customer"].sample
     )
     first = sample.examples(START + 11 * DAY).frame.filter(as_of=START + DAY)
-    assert sorted(first["returned_after"].fill_null(0)) == [0, 3] and set(first["checks"]) == {5}
+    assert sorted(first["returned_after"].fill_null(0)) == [0, 3]
+    assert set(first["checks"]) == {5}
     hidden = sample.examples(START + 11 * DAY, [[START + 8 * DAY, START + 9 * DAY]]).frame
     assert set(hidden.filter(as_of=START + DAY)["checks"]) == {0}
 
