@@ -13,6 +13,7 @@ from churnwatch.models.sequence.topics import Topics
 
 MAX_ATTRIBUTES = 16
 MAX_LEVELS = 8
+_PER_METRIC = 4  # inputs
 _PROFILE = "profile_"
 _MIN_SHARE_OF_A_LEVEL = 0.02
 _MISSING = np.float32(np.nan)
@@ -49,7 +50,7 @@ _UNFITTED = Scaler(np.zeros(0), np.zeros(0))
 
 @dataclass(frozen=True)
 class DayEncoder:
-    """A step's inputs: each metric's level, direction and presence; counts; the gap; topics."""
+    """A step's inputs: each metric's level, direction, change and presence; counts; the gap; topics."""
 
     metrics: list[str]
     counts: list[str]
@@ -69,6 +70,7 @@ class DayEncoder:
         return [
             *self.metrics,
             *(f"{metric} up or down" for metric in self.metrics),
+            *(f"{metric} change" for metric in self.metrics),
             *(f"{metric} logged" for metric in self.metrics),
             *(" ".join(reversed(name.split(":"))) for name in self.counts),
             "gap before the day",
@@ -76,8 +78,8 @@ class DayEncoder:
         ]
 
     def by_metric(self, inputs: np.ndarray) -> np.ndarray:
-        """Add up the three rows that belong to each metric."""
-        return sum(np.split(inputs[: 3 * len(self.metrics)], 3), np.zeros((1, 1)))
+        """Add up the rows that belong to each metric."""
+        return sum(np.split(inputs[: _PER_METRIC * len(self.metrics)], _PER_METRIC), np.zeros((1, 1)))
 
     def by_topic(self, inputs: np.ndarray) -> np.ndarray:
         """Add up each topic's mean and maximum."""
@@ -101,14 +103,16 @@ class DayEncoder:
         self, sequences: Sequences, gaps: np.ndarray, last_logged: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
         metrics = len(self.metrics)
-        raw = np.empty((3 * metrics + len(self.counts) + 1 + 2 * len(self.topics), len(gaps)), np.float32)
+        raw = np.empty(
+            (_PER_METRIC * metrics + len(self.counts) + 1 + 2 * len(self.topics), len(gaps)), np.float32
+        )
         for at, metric in enumerate(self.metrics):
             codes, repeats = (sequences.channel(kind + metric) for kind in (MEAN, REPEATS))
             previous = _previous_values(codes, sequences.offsets, last_logged, rows, at)
-            _describe_metric(codes, previous, repeats, raw[at], raw[metrics + at], raw[2 * metrics + at])
-        for at, name in enumerate(self.counts, 3 * metrics):
+            _describe_metric(codes, previous, repeats, *raw[at : _PER_METRIC * metrics : metrics])
+        for at, name in enumerate(self.counts, _PER_METRIC * metrics):
             raw[at] = log_scale(sequences.channel(name))
-        gap = 3 * metrics + len(self.counts)
+        gap = _PER_METRIC * metrics + len(self.counts)
         raw[gap] = _log_days(gaps)
         raw[gap + 1 :] = self.topics.daily_shares(sequences.words, sequences.word_offsets)
         return raw
@@ -178,13 +182,15 @@ def _describe_metric(
     repeats: np.ndarray,
     level: np.ndarray,
     move: np.ndarray,
+    change: np.ndarray,
     times: np.ndarray,
 ) -> None:
     for step in range(len(codes)):
         code, before = codes[step], previous[step]
         logged = code != NOT_LOGGED
         level[step] = log_scale(code) if logged else _MISSING
-        move[step] = np.float32(np.sign(code - before)) if logged & (before != NOT_LOGGED) else _MISSING
+        change[step] = level[step] - log_scale(before) if before != NOT_LOGGED else _MISSING
+        move[step] = np.sign(change[step])
         times[step] = np.float32(logged) + log_scale(repeats[step])
 
 

@@ -1,12 +1,14 @@
 """Train the network on a fixed budget of updates, however many the examples."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 from torch.optim.adamw import adamw
 
+from churnwatch.models.sequence.head_start import head_start
 from churnwatch.models.sequence.network import Network
 from churnwatch.models.sequence.recurrence import Recurrence
 from churnwatch.models.sequence.sequences import offsets_of, ranges
@@ -19,7 +21,7 @@ _WEIGHT_DECAY = 0.1
 _INPUT_PENALTY = 0.0015  # a group lasso: an input that says nothing about churn loses all its weights
 _CHECKS, _MAX_CHECKED = 5, 8000
 _CAUTION = 2  # standard errors
-_TRUST = (0.1, 0.25, 0.5, 0.75, 1.0)  # factors tried on the output, which few examples make overconfident
+_TRUST = (0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)  # factors tried on the output
 # Short and long sequences run apart, so that little time goes on padding.
 _SHORT_SHARE, _MIN_STEPS_SAVED = 0.75, 12
 
@@ -59,6 +61,12 @@ class _Examples:
         return network(*map(torch.from_numpy, arrays))
 
 
+class _Candidate(NamedTuple):
+    network: Recurrence
+    change: float  # in the held-out log-loss
+    worst_change: float  # that is plausible
+
+
 @dataclass(frozen=True)
 class _Check:
     """Held-out examples, as `Recurrence` takes them."""
@@ -69,14 +77,18 @@ class _Check:
     labels: np.ndarray
     offsets: np.ndarray
 
-    def candidates(self, network: Recurrence) -> list[tuple[float, Recurrence]]:
-        """At each level of trust, the most that the network plausibly adds to the log-loss."""
+    def candidates(self, network: Recurrence) -> list[_Candidate]:
+        """The network at each level of trust."""
         added = network.log_odds(network.last_hidden(self.daily, self.lengths), self.fixed)
         log_odds = self.offsets + np.outer((0, *_TRUST), added)
         without, *losses = np.logaddexp(0, log_odds * (1 - 2 * self.labels))
         changes = (loss - without for loss in losses)
         return [
-            (change.mean() + _CAUTION * change.std() / np.sqrt(len(change)), network.scaled(trust))
+            _Candidate(
+                network.scaled(trust),
+                change.mean(),
+                change.mean() + _CAUTION * change.std() / np.sqrt(len(change)),
+            )
             for trust, change in zip(_TRUST, changes, strict=True)
         ]
 
@@ -96,8 +108,7 @@ def train(
         network = Network(len(daily), len(fixed))
     rate = float(labels.mean())
     nn.init.zeros_(network.output.bias)
-    if start:
-        network.adopt(start)
+    network.adopt(start or head_start(network.export(), daily, lengths, labels, targets.offsets, ~held_out))
     # Churners are drawn as often as the others and weighted back, which makes the gradients less noisy.
     weights = 2 * np.where(labels, rate, 1 - rate).astype(np.float32)
     chances = ~held_out / weights.astype(np.float64)
@@ -129,7 +140,7 @@ def train(
 def _descend(
     network: Network, examples: _Examples, batches: np.ndarray, check: _Check, rate: float
 ) -> Recurrence:
-    optimiser, candidates = _AdamW(list(network.parameters())), []
+    optimiser, candidates = _AdamW(list(network.parameters())), check.candidates(network.export())
     rates = rate * (1 + np.cos(np.linspace(0, np.pi, len(batches), endpoint=False))) / 2
     for stretch in np.array_split(np.arange(len(batches)), _CHECKS):
         for update in stretch:
@@ -137,7 +148,10 @@ def _descend(
             penalty = _INPUT_PENALTY * min(2 * update / len(batches), 1) * network.input_norms().sum()
             optimiser.step(examples.loss(network, batches[update]) + penalty, float(rates[update]))
         candidates += check.candidates(network.export())
-    return min(candidates, key=lambda candidate: candidate[0])[1]
+    proven = [candidate for candidate in candidates if candidate.worst_change < 0]
+    if proven:
+        return min(proven, key=lambda candidate: candidate.change).network
+    return min(candidates, key=lambda candidate: candidate.worst_change).network
 
 
 class _AdamW:

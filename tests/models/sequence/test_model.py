@@ -84,10 +84,12 @@ def test_the_planted_topics_and_variables_come_first(described):
         frozenset(theme.split()) for theme in THEMES
     }
     complaints = 1 + next(at for at, words in enumerate(described["topics"]) if "refund" in words)
-    # Payments matter here too, as a renewal or a refund settles the outcome.
-    logged = [name for name in described["attribution_by_variable"] if name != "transactions count"]
-    leading = {name.split(" (")[0] for name in logged[:3]} - {"weight"}
-    assert leading == {"weight up or down", f"topic {complaints}"}
+    # Payments and the silence after them matter here too, as they settle the outcome.
+    logged = [
+        name for name in described["attribution_by_variable"] if name.startswith(("weight", "steps", "topic"))
+    ]
+    leading = {name.split(" (")[0] for name in logged[:4]}
+    assert leading == {"weight up or down", "weight change", f"topic {complaints}"}
 
 
 def test_an_example_holds_only_the_days_before_its_close(engine):
