@@ -1,6 +1,6 @@
 """The whole `backtest` command on simulated inputs of many shapes, to find the slow paths.
 
-python -m benchmarks.shapes [sizes] [keys] [streams] [minutes] [paper]
+python -m benchmarks.shapes [sizes] [keys] [streams] [minutes] [paper] [graph]
 """
 
 import json
@@ -66,12 +66,12 @@ def _last_time(folder: Path) -> pl.Expr:
 
 def minutes(folder: Path) -> Iterator[tuple[str, list[str]]]:
     (folder / "minutes.toml").write_text('window = "1m"\n')
-    for customers, hours in ((1000, 12), (100_000, 1)):
+    for customers, windows in ((1000, 720), (100_000, 60), (1_000_000, 5)):
         plays = workload(10 * customers)
-        times = START + np.linspace(0, hours * 3_600_000, len(plays), endpoint=False).astype(np.int64)
+        times = START + np.linspace(0, windows * 60_000, len(plays), endpoint=False).astype(np.int64)
         write(plays.with_columns(ts=pl.Series(times).dt.strftime("%Y-%m-%dT%H:%M:%SZ")), folder)
         yield (
-            f"{customers:,} customers, {60 * hours} one-minute windows",
+            f"{customers:,} customers, {windows} one-minute windows",
             ["--config", f"{folder}/minutes.toml"],
         )
 
@@ -103,7 +103,21 @@ def _paper_days(days: int, users: int, games: int) -> Iterator[pl.DataFrame]:
         )
 
 
-GROUPS: dict[str, Cases] = {cases.__name__: cases for cases in (sizes, keys, streams, minutes, paper)}
+def graph(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """The network study's size. Each customer calls four of their neighbours, and some stop for good."""
+    random, customers, days, daily = np.random.default_rng(0), 4_500_000, 20, 1_500_000
+    leaves_on, frames = random.integers(10 * days, size=customers), []
+    for day in range(days):
+        caller = random.choice(np.flatnonzero(leaves_on >= day), daily)
+        callee = (caller + 1009 * random.integers(1, 5, daily)) % customers
+        times = START + 86_400_000 * day + np.sort(random.integers(86_400_000, size=daily))
+        frames.append(pl.DataFrame({"caller": caller, "callee": callee, "ts": times}))
+    pl.concat(frames).write_parquet(folder / "calls.parquet")
+    frames.clear()
+    yield f"{customers:,} callers, {days} days, a horizon of 7", ["--horizon", "7d"]
+
+
+GROUPS: dict[str, Cases] = {cases.__name__: cases for cases in (sizes, keys, streams, minutes, paper, graph)}
 
 
 def backtest(folder: Path, options: list[str]) -> str:

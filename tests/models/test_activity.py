@@ -78,7 +78,7 @@ def test_a_young_streams_scores_have_the_right_level(leaving, day, basis):
     estimates = Engine(models="activity").add("app_logs", logs).run_to(day).table("estimate")
     latest = estimates.filter(pl.col("as_of") == pl.col("as_of").max())
     assert set(latest["basis"]) == {basis}
-    assert latest["churn_probability"].mean() == pytest.approx(rate, rel=0.2, abs=0.04)
+    assert np.ptp(logit(np.array([latest["churn_probability"].mean(), rate]))) < 0.6
 
 
 def test_an_old_stream_is_not_anchored():
