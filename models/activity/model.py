@@ -7,6 +7,7 @@ import numpy as np
 
 from churnwatch.models.activity.gaps import GapTracker
 from churnwatch.models.activity.reasons import word_reasons
+from churnwatch.models.activity.restraint import FOR_INACTIVITY, FOR_SUBSCRIPTIONS
 from churnwatch.models.activity.soft_labels import with_soft_labels
 from churnwatch.models.activity.targets import Targets
 from churnwatch.models.activity.trees import Trees
@@ -19,7 +20,6 @@ from churnwatch.schemas.packing import Saved
 MIN_PER_CLASS = 15
 _MAX_CATEGORIES = 64
 _MIN_CUSTOMERS_PER_CATEGORY = 10
-_PENALTY = 500.0
 _TREE_SHARES = np.array([0.3, 0.5, 0.7, 0.9])
 
 
@@ -50,11 +50,12 @@ class ActivityModel(Model):
         inputs = _inputs(examples.batch, names, categories)
         scaled = signed_log(inputs)
         targets, rough = Targets.of(examples, scaled)
-        trees, tree_odds = Trees.fit(inputs, targets, held)
-        trial = targets[~held].fit_linear(scaled[~held], _PENALTY, rough)
+        restraint = FOR_SUBSCRIPTIONS if examples.by_subscription else FOR_INACTIVITY
+        trees, tree_odds = Trees.fit(inputs, targets, held, restraint)
+        trial = targets[~held].fit_linear(scaled[~held], restraint.linear_penalty, rough)
         blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, trial.log_odds(scaled[held]))
         best = _simplest_good_blend(targets[held].losses(blends), examples.frame["key"].to_numpy()[held])
-        linear, share = targets.fit_linear(scaled, _PENALTY, trial), float(_TREE_SHARES[best])
+        linear, share = targets.fit_linear(scaled, restraint.linear_penalty, trial), float(_TREE_SHARES[best])
         slope, level = targets.back_to(
             label, share * trees.log_odds(inputs) + (1 - share) * linear.log_odds(scaled)
         )

@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
+from churnwatch.models.activity.restraint import Restraint
 from churnwatch.models.activity.targets import Targets
 from churnwatch.schemas.packing import Saved
 
 _DEPTH = 4
 _SPLITS = 2**_DEPTH - 1
-_MIN_ROUNDS, _MAX_ROUNDS = 30, 120
+_MAX_ROUNDS = 120
 _BLOCK = 256  # rows evaluated together, so that their features stay in the cache
 _SETTINGS = {
     "objective": "cross_entropy",
@@ -21,8 +22,6 @@ _SETTINGS = {
     "min_data_in_leaf": 50,
     "bagging_fraction": 0.5,
     "bagging_freq": 1,
-    "feature_fraction": 0.3,
-    "lambda_l2": 25,
     "max_bin": 63,
     "bin_construct_sample_cnt": 8_000,
     "feature_pre_filter": False,
@@ -50,7 +49,9 @@ class Trees:
             raise ValueError("the trees' arrays do not match")
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, targets: Targets, held: np.ndarray) -> tuple[Self, np.ndarray]:
+    def fit(
+        cls, inputs: np.ndarray, targets: Targets, held: np.ndarray, restraint: Restraint
+    ) -> tuple[Self, np.ndarray]:
         """The mean of two unlike ensembles, and the log-odds that the first gives the held-out rows.
 
         The first splits greedily and stops by the held-out rows. The second splits at random thresholds,
@@ -58,24 +59,28 @@ class Trees:
         """
         import lightgbm
 
+        settings = _SETTINGS | {
+            "feature_fraction": restraint.feature_share,
+            "lambda_l2": restraint.leaf_penalty,
+        }
         start = targets.mean_log_odds
         everything = lightgbm.Dataset(
             inputs,
             targets.value,
             weight=targets.weight,
             init_score=start + targets.offset,
-            params=_SETTINGS,
+            params=settings,
             free_raw_data=False,
         ).construct()
         if held.any() and not held.all():
             trial, validation = (everything.subset(np.flatnonzero(rows).tolist()) for rows in (~held, held))
             stop = lightgbm.early_stopping(10, verbose=False, min_delta=2e-5)
-            greedy = lightgbm.train(_SETTINGS, trial, _MAX_ROUNDS, [validation], callbacks=[stop])
+            greedy = lightgbm.train(settings, trial, _MAX_ROUNDS, [validation], callbacks=[stop])
         else:
-            greedy = lightgbm.train(_SETTINGS, everything, _MIN_ROUNDS)
-        rounds = max(_MIN_ROUNDS, greedy.best_iteration)
+            greedy = lightgbm.train(settings, everything, restraint.min_rounds)
+        rounds = max(restraint.min_rounds, greedy.best_iteration)
         randomised = lightgbm.train(
-            _SETTINGS | {"extra_trees": True, "learning_rate": 0.16}, everything, rounds
+            settings | {"extra_trees": True, "learning_rate": 0.16}, everything, rounds
         )
         first, second = cls.from_booster(greedy), cls.from_booster(randomised)
         first.value[0] += start
