@@ -7,11 +7,12 @@ import polars as pl
 
 from churnwatch.models.base import Features, Memory
 from churnwatch.models.edge import attributes
-from churnwatch.models.edge.attributes import BUCKETS, SKETCH, Holdings
+from churnwatch.models.edge.attributes import BUCKETS, SKETCH, UNKNOWN, Holdings
 from churnwatch.models.edge.similar import unit_rows
 from churnwatch.models.features import rhythm
 from churnwatch.models.features.profiles import PROFILE
 from churnwatch.models.grouping import group_by_customer
+from churnwatch.models.table import Table
 from churnwatch.schemas.events import CATEGORY
 
 MAX_ATTRIBUTES = 8  # of each of customers, items and plays
@@ -45,10 +46,22 @@ class LiveGraph:
             ("item", items, PROFILE, self.holdings.items),
             ("play", edges, CONTEXT, live[order]),
         ):
-            for name in table.names(prefix)[:MAX_ATTRIBUTES]:
-                column = name.removeprefix(prefix)
-                buckets = attributes.to_buckets(table[name], column.startswith(CATEGORY))
-                self.buckets[f"{side}.{column}"] = buckets.take(rows)
+            self._add_attributes(side, table, prefix, rows)
+
+    def _add_attributes(self, side: str, table: Table, prefix: str, rows: np.ndarray) -> None:
+        """Those in use, and this shard's first by name for the places that are left."""
+        places = self._places_left(side)
+        for name in table.names(prefix):
+            column = name.removeprefix(prefix)
+            in_use = f"{_AUDIENCE}{side}.{column}" in self.memory.items
+            if in_use or places:
+                buckets = attributes.to_buckets(table[name], column.startswith(CATEGORY)).take(rows)
+                if in_use or (buckets != UNKNOWN).any():
+                    self.buckets[f"{side}.{column}"] = buckets
+                    places -= not in_use
+
+    def _places_left(self, side: str) -> int:
+        return MAX_ATTRIBUTES - len(self.memory.items.names(f"{_AUDIENCE}{side}."))
 
     def audiences(self) -> pl.DataFrame:
         """The filled buckets of this shard's part of each item's blocks."""
@@ -74,12 +87,15 @@ class LiveGraph:
             told["bucket"].to_numpy(),
             told["count"].to_numpy(),
         )
-        start = 0
-        for length, attribute in told["attribute"].rle().struct.unnest().iter_rows():
-            if _AUDIENCE + attribute not in items:
+        runs, start = told["attribute"].rle().struct.unnest().rows(), 0
+        # Every shard hears the same, so all give the places to the same attributes.
+        for attribute in sorted({attribute for _, attribute in runs}):
+            if _AUDIENCE + attribute not in items and self._places_left(attribute.split(".")[0]):
                 items.add(_AUDIENCE + attribute, np.float32, shape=(BUCKETS,))
+        for length, attribute in runs:
             part, start = slice(start, start + length), start + length
-            attributes.add_counts(items[_AUDIENCE + attribute], rows[part], buckets[part], counts[part])
+            if _AUDIENCE + attribute in items:
+                attributes.add_counts(items[_AUDIENCE + attribute], rows[part], buckets[part], counts[part])
 
     @cached_property
     def _item_units(self) -> dict[str, np.ndarray]:

@@ -114,3 +114,16 @@ def test_packed_features_are_read_back_by_name(values, other):
     np.testing.assert_array_equal(
         unpack_features(pack_features(batch), names).matrix(names), batch.matrix(names)
     )
+
+
+def test_every_shard_count_picks_the_same_of_many_attributes():
+    def cosines(shards):
+        profiles = [{"customer": name} | {f"size{n}": n + len(name) for n in range(10)} for name in REGIONS]
+        profiles[1]["size0"] = "unknown"  # a category column, which only bob's shard has
+        engine = Engine(models="edge", shards=shards).add("customers", profiles)
+        engine.add("plays", [play(name, item, 0.5) for name, item, _ in PLAYS]).run_to(2)
+        found = (edge_features(engine, name, "chess") for name in REGIONS)
+        return [{k: v for k, v in own.items() if "cosine_customer" in k and not np.isnan(v)} for own in found]
+
+    assert cosines(1) == cosines(7)
+    assert len(cosines(1)[1]) == 7  # of the eight, bob has no number for size0
