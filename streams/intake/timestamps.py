@@ -18,6 +18,7 @@ DAY_AND_MONTH = rf"^\s*{_WEEKDAY}?(\d{{1,2}})[./ -]+(\d{{1,2}})[./ -]+\d{{2}}"
 
 _UNITS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
 _LATEST = 253_402_300_799 * SECOND  # the end of the year 9999
+_COMPACT_CLOCK = r"^(\d{8})T(\d\d)(\d\d)(\d\d)"
 _PARTS = (
     r"(?i)^(?P<date>.*?)(?:(?:T|,?\s+(?:at\s+)?)(?P<hour>\d{1,2}):(?P<minute>\d{2})(?::(?P<second>\d{2}(?:[.,]\d+)?))?"
     r"\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<zone_hour>\d{2}):?(?P<zone_minute>\d{2})?)?)?$"
@@ -82,7 +83,7 @@ def _epochs(values: pl.Series, source: Source, timezone: str) -> pl.Series:
 
 def _spelled(values: pl.Series, source: Source, timezone: str) -> pl.Series:
     """Dates are few, so each distinct one goes to dateutil; times of day are many, and are arithmetic."""
-    parts = values.str.extract_groups(_PARTS).struct.unnest()
+    parts = values.str.replace(_COMPACT_CLOCK, "${1}T$2:$3:$4").str.extract_groups(_PARTS).struct.unnest()
     dates = parts["date"].drop_nulls().unique()
     ordered = dates.str.contains(DAY_AND_MONTH)
     days = [

@@ -134,3 +134,9 @@ def test_rows_come_out_by_time_whether_or_not_they_fit_in_memory(batches, memory
             taken = sorter.take(end).get("plays", {"due": []})["due"]
             assert sorted(taken) == sorted(due for batch in batches for due in batch if due < end)
             batches = [[due for due in batch if due >= end] for batch in batches]
+
+
+def test_compact_iso_times_read_like_the_others(tmp_path):
+    clean = read(tmp_path, "plays.csv", CLEAN.encode())["plays"]
+    compact = read(tmp_path, "plays.csv", CLEAN.replace("-", "").replace(":", "").encode())["plays"]
+    assert compact["ts"].to_list() == clean["ts"].to_list()
