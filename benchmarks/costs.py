@@ -17,6 +17,7 @@ import numpy as np
 import churnwatch
 from churnwatch.backtesting import read_folder
 from churnwatch.models.base import Memory
+from churnwatch.models.registry import model_names
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.packing import pack, unpack
 from churnwatch.simulator import simulate
@@ -59,7 +60,7 @@ def close(shard: Shard, as_of: int, streams: list[str]) -> dict[str, float]:
     last = time.process_time()
     for letter in news:
         list(deliver(shard, *letter[1:]))  # type: ignore[arg-type]
-    for effect in shard.on_score(streams, {"customer": 0.002, "edge": 0.002}, False, 0):
+    for effect in shard.on_score(streams, {"customer": 0.002, "edge": 0.002}, {}, False, 0):
         if isinstance(effect, Publish) and effect.kind in spent:
             as_json_lines(*effect, shard.config)
             spent[effect.kind] += time.process_time() - last
@@ -110,7 +111,7 @@ def measure(customers: int, config: Config, bundle: bytes, folder: Path) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--customers", type=int, default=1_000_000)
-    parser.add_argument("--models")
+    parser.add_argument("--models", default=",".join(model_names()))  # by name, so that none rests
     arguments = parser.parse_args()
     settings = {"horizon": "7d", "shards": 1, "models": arguments.models}
     with tempfile.TemporaryDirectory() as scratch:
