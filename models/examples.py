@@ -46,7 +46,7 @@ class Examples:
 
     @property
     def by_subscription(self) -> bool:
-        return self.level == "customer" and self.config.churn == "subscription"
+        return self.config.by_subscription(self.level)
 
     @cached_property
     def labelled(self) -> "Examples":

@@ -18,10 +18,6 @@ def subjects(memory: Memory, level: Level) -> Table:
     return memory.customers if level == "customer" else memory.edges
 
 
-def by_subscription(memory: Memory, level: Level) -> bool:
-    return level == "customer" and memory.config.churn == "subscription"
-
-
 def checks_between(start: np.ndarray, end: int, config: Config) -> np.ndarray:
     """Open cases are checked at the closes after which the trainer has its turn."""
     return (end // config.train_every - start // config.train_every).astype(np.float32)
@@ -29,7 +25,7 @@ def checks_between(start: np.ndarray, end: int, config: Config) -> np.ndarray:
 
 def scored_rows(memory: Memory, level: Level, among: np.ndarray | slice = rhythm.ALL_ROWS) -> np.ndarray:
     """Positions in `among`; without it, rows of the level's table."""
-    if by_subscription(memory, level):
+    if memory.config.by_subscription(level):
         expiries = memory.customers["billing"]["expiry"][among]
         return np.flatnonzero(expiries >= memory.as_of - memory.config.horizon)
     return rhythm.active_rows(memory, subjects(memory, level), among)
@@ -60,7 +56,7 @@ class LabelBook:
 
     def can_label(self, rows: np.ndarray) -> np.ndarray:
         """A lifetime plan would wait here for ever."""
-        if not by_subscription(self.memory, self.level):
+        if not self.memory.config.by_subscription(self.level):
             return np.ones(len(rows), np.bool_)
         return self.memory.customers["billing"]["expiry"][rows] < self.memory.as_of + _LONGEST_WAIT
 
@@ -68,7 +64,7 @@ class LabelBook:
         memory, config = self.memory, self.memory.config
         cases = np.zeros(len(rows), _CASE)
         cases["subject"], cases["as_of"] = subjects(memory, self.level).keys[rows], memory.as_of
-        if by_subscription(memory, self.level):
+        if memory.config.by_subscription(self.level):
             cases["expiry"] = memory.customers["billing"]["expiry"][rows]
             cases["due"] = cases["expiry"] + config.horizon + 1
         else:
@@ -79,7 +75,7 @@ class LabelBook:
     def mature(self, events: Events) -> pl.DataFrame | None:
         """After a window is applied: the labels that it settled, with the period that each watched."""
         memory = self.memory
-        paying = by_subscription(memory, self.level)
+        paying = memory.config.by_subscription(self.level)
         if paying and "transactions" in events:
             self._note_renewals(events["transactions"])
         ripe = self.cases["due"] <= memory.as_of

@@ -12,7 +12,7 @@ _USUAL_SHIFT = -1.5
 
 def prior_probability(batch: Batch, level: Level, config: Config, shift: float) -> np.ndarray:
     features = batch.features
-    if level == "edge" or config.churn == "inactivity":
+    if not config.by_subscription(level):
         return sigmoid(features[INACTIVITY_ODDS].astype(np.float64) + _USUAL_SHIFT + shift)
     overdue = np.clip(-features["days_to_expiry"] / config.horizon_days, 0, 1).astype(np.float64)
     manual = features.get("transactions_auto_renew_last", np.nan) == 0

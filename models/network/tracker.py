@@ -6,7 +6,6 @@ import polars as pl
 
 from churnwatch.models.base import PRIVATE, Events, Features, Level, Memory, Model, Tracker
 from churnwatch.models.keys import shard_of
-from churnwatch.models.labels import by_subscription
 from churnwatch.models.network.classifiers import LINKS
 from churnwatch.models.network.graph import TERMS, CallGraph, Calls, Standing, View
 from churnwatch.schemas.events import CALLS_RECEIVED
@@ -136,7 +135,7 @@ class NetworkTracker(Tracker):
 
     def _own_states(self) -> np.ndarray:
         customers = self.memory.customers
-        paying = by_subscription(self.memory, "customer")
+        paying = self.memory.config.by_subscription("customer")
         last = customers["billing"]["expiry"] if paying else customers["rhythm"]["last"]
         return self.graph.states(last, customers["network.risk"])
 

@@ -6,7 +6,7 @@ import polars as pl
 from churnwatch.models.base import LEVELS, Events, Level
 from churnwatch.models.examples import FEATURE
 from churnwatch.models.keys import uniform
-from churnwatch.models.labels import LabelBook, by_subscription, ending_spells, subjects
+from churnwatch.models.labels import LabelBook, ending_spells, subjects
 from churnwatch.schemas.times import NEVER
 from churnwatch.streams.messages import TRAINER, Effects, Send
 from churnwatch.streams.shard.scorer import Scored, Scorer
@@ -48,7 +48,9 @@ class Sampler:
         """After the window is applied."""
         memory, every = self.memory, self.memory.config.train_every
         for level, book in self.books.items():
-            checked = memory.as_of // every > previous_close // every and not by_subscription(memory, level)
+            checked = memory.as_of // every > previous_close // every and not memory.config.by_subscription(
+                level
+            )
             if checked and (returns := book.returns()).height:
                 yield Send(TRAINER, "observed", {"level": level, "returns": returns})
             if (labels := book.mature(events)) is not None:

@@ -11,6 +11,7 @@ from churnwatch.models.base import Batch
 from churnwatch.models.bundle import Panel
 from churnwatch.models.examples import Examples
 from churnwatch.models.fusion import Blend
+from churnwatch.models.habits import implied_churn_rate
 from churnwatch.models.linear import logit, sigmoid
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.times import DAY
@@ -140,3 +141,9 @@ def test_long_silences_in_the_past_show_in_the_features():
     assert (steady["gap_mean"], steady["gap_std"]) == (2, 0)
     assert steady["lapse_share"] < 0.1 < 0.3 < fitful["lapse_share"]
     assert sigmoid(steady["odds_gone"]) < 0.1 < 0.9 < sigmoid(gone["odds_gone"])
+
+
+def test_habits_imply_a_rate_even_when_no_newcomer_was_sampled():
+    examples = visitors()
+    veterans = examples.frame.with_columns(**{"f:tenure": 100.0, "f:days": 30.0, "f:recency": 1.5})
+    assert 0 < implied_churn_rate(replace(examples, frame=veterans), np.ones(len(examples), bool)) < 0.2
