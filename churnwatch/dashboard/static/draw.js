@@ -30,7 +30,8 @@ export function chart(series, { bars = false, top, xText = String, yText = count
   if (points.length < 2) return empty(whenEmpty);
   const [left, right, roof, floor] = [40, 312, 8, height - 20];
   const xs = points.map(([x]) => x), low = Math.min(...xs), high = Math.max(...xs);
-  const highest = Math.max(...points.map(([, y]) => y)) || 1, step = 2 * 10 ** Math.floor(Math.log10(highest / 2));
+  const least = yText === count ? 2 : 0;  // so that the middle line is a whole number
+  const highest = Math.max(least, ...points.map(([, y]) => y)) || 1, step = 2 * 10 ** Math.floor(Math.log10(highest / 2));
   const ceiling = top ?? Math.ceil(highest / step) * step;
   const width = bars ? (right - left) / points.length : 0;
   const atX = (x) => left + ((right - left - width) * (x - low)) / (high - low || 1);
