@@ -7,7 +7,7 @@ import numpy as np
 
 from churnwatch.models.activity.gaps import GapTracker
 from churnwatch.models.activity.reasons import word_reasons
-from churnwatch.models.activity.restraint import FOR_INACTIVITY, FOR_SUBSCRIPTIONS
+from churnwatch.models.activity.restraint import restraint_for
 from churnwatch.models.activity.soft_labels import with_soft_labels
 from churnwatch.models.activity.targets import Targets
 from churnwatch.models.activity.trees import Trees
@@ -50,7 +50,7 @@ class ActivityModel(Model):
         inputs = _inputs(examples.batch, names, categories)
         scaled = signed_log(inputs)
         targets, rough = Targets.of(examples, scaled)
-        restraint = FOR_SUBSCRIPTIONS if examples.by_subscription else FOR_INACTIVITY
+        restraint = restraint_for(examples)
         trees, tree_odds = Trees.fit(inputs, targets, held, restraint)
         trial = targets[~held].fit_linear(scaled[~held], restraint.linear_penalty, rough)
         blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, trial.log_odds(scaled[held]))

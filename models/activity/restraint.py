@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+from churnwatch.models.examples import Examples
+
+_LARGE_SAMPLE = 20_000
+
 
 class Restraint(NamedTuple):
     linear_penalty: float
@@ -10,6 +14,9 @@ class Restraint(NamedTuple):
     min_rounds: int
 
 
-FOR_INACTIVITY = Restraint(linear_penalty=500, leaf_penalty=25, feature_share=0.3, min_rounds=30)
-# All of a subscriber's examples up to one expiry share one outcome, so a sample holds far fewer outcomes.
-FOR_SUBSCRIPTIONS = Restraint(linear_penalty=1200, leaf_penalty=60, feature_share=0.12, min_rounds=60)
+def restraint_for(examples: Examples) -> Restraint:
+    # All of a subscriber's examples up to one expiry share one outcome, so a large sample holds far fewer
+    # outcomes than it seems to. In a small one the same restraint would drown even a cancellation.
+    if examples.by_subscription and len(examples) >= _LARGE_SAMPLE:
+        return Restraint(linear_penalty=1200, leaf_penalty=60, feature_share=0.12, min_rounds=60)
+    return Restraint(linear_penalty=500, leaf_penalty=25, feature_share=0.3, min_rounds=30)
