@@ -18,6 +18,7 @@ from churnwatch.schemas.outputs import Reason
 from churnwatch.schemas.packing import Saved
 
 MIN_PER_CLASS = 15
+_CANCELLED = "cancelled"
 _MAX_CATEGORIES = 64
 _MIN_CUSTOMERS_PER_CATEGORY = 10
 _TREE_SHARES = np.array([0.3, 0.5, 0.7, 0.9])
@@ -36,6 +37,7 @@ class ActivityModel(Model):
     tree_share: float
     slope: float
     level: float
+    cancellation: float  # log-odds that a cancellation adds to the rest
     learned_until: int  # the last as_of among its examples
 
     @classmethod
@@ -56,12 +58,14 @@ class ActivityModel(Model):
         blends = np.outer(_TREE_SHARES, tree_odds) + np.outer(1 - _TREE_SHARES, trial.log_odds(scaled[held]))
         best = _simplest_good_blend(targets[held].losses(blends), examples.frame["key"].to_numpy()[held])
         linear, share = targets.fit_linear(scaled, restraint.linear_penalty, trial), float(_TREE_SHARES[best])
-        slope, level = targets.back_to(
-            label, share * trees.log_odds(inputs) + (1 - share) * linear.log_odds(scaled)
-        )
+        log_odds = share * trees.log_odds(inputs) + (1 - share) * linear.log_odds(scaled)
+        slope, level = targets.back_to(label, log_odds)
         if previous and previous._does_better(examples.where(held), slope * blends[best] + level):
             return previous
-        return cls(names, categories, linear, trees, share, slope, level, int(examples.frame["as_of"][-1]))
+        cancelled = _cancelled(inputs, names) * examples.by_subscription
+        cancellation = targets.unexplained(cancelled, slope * log_odds + level)
+        latest = int(examples.frame["as_of"][-1])
+        return cls(names, categories, linear, trees, share, slope, level, cancellation, latest)
 
     def _does_better(self, held_out: Examples, rival_odds: np.ndarray) -> bool:
         """Whether it clearly beats a rival on held-out customers' examples that neither has seen."""
@@ -78,13 +82,17 @@ class ActivityModel(Model):
     def predict(self, batch: Batch) -> np.ndarray:
         inputs = _inputs(batch, self.names, self.categories)
         linear = self.linear.log_odds(signed_log(inputs))
-        return sigmoid(self._mix(self.trees.log_odds(inputs), linear) + self.level)
+        cancellation = self.cancellation * _cancelled(inputs, self.names)
+        return sigmoid(self._mix(self.trees.log_odds(inputs), linear) + cancellation + self.level)
 
     def contributions(self, batch: Batch) -> np.ndarray:
         """Each feature's part in each subject's log-odds; they sum to it, less a constant."""
         inputs = _inputs(batch, self.names, self.categories)
         linear = self.linear.contributions(signed_log(inputs))
-        return self._mix(self.trees.contributions(inputs), linear)
+        parts = self._mix(self.trees.contributions(inputs), linear)
+        if self.cancellation:
+            parts[:, self.names.index(_CANCELLED)] += self.cancellation * _cancelled(inputs, self.names)
+        return parts
 
     def _mix(self, trees: np.ndarray, linear: np.ndarray) -> np.ndarray:
         return self.slope * (self.tree_share * trees + (1 - self.tree_share) * linear)
@@ -115,6 +123,11 @@ class ActivityModel(Model):
             raise ValueError("the model refers to features that it does not name")
         fields: Saved = saved | {"linear": linear, "trees": trees}
         return cls(**fields)
+
+
+def _cancelled(inputs: np.ndarray, names: list[str]) -> np.ndarray:
+    """Cancellations are so rare that the penalties halve their effect, yet they are answered at once."""
+    return inputs[:, names.index(_CANCELLED)] > 0 if _CANCELLED in names else np.zeros(len(inputs), np.bool_)
 
 
 def _total_and_error(differences: np.ndarray, keys: np.ndarray) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from churnwatch.schemas.times import DAY
 _FAR_FROM_EXPIRY = 0.15
 _PERIODS_PER_HORIZON = 5
 _PERIOD_PENALTY, _MAX_OFFSET = 10.0, 2.0
+_GROUP_PENALTY, _NEWTON_STEPS = 2.0, 6
 _ROUGH_PENALTY = 1000.0
 
 
@@ -74,6 +75,17 @@ class Targets:
         )
         slope = float(np.clip((np.diff(hard)[0] + 1e-6) / (np.diff(soft)[0] + 1e-6), 0.5, 2))
         return slope, float(hard.mean() - slope * soft.mean())
+
+    def unexplained(self, group: np.ndarray, log_odds: np.ndarray) -> float:
+        """The log-odds that a group's members lack."""
+        if not group.any():
+            return 0.0
+        own, shift = self[group], 0.0
+        for _ in range(_NEWTON_STEPS):
+            expected = sigmoid(log_odds[group] + own.offset + shift)
+            surplus = own.weight @ (own.value - expected) - _GROUP_PENALTY * shift
+            shift += np.clip(surplus / (own.weight @ (expected * (1 - expected)) + _GROUP_PENALTY), -1, 1)
+        return float(shift)
 
     @property
     def mean_log_odds(self) -> float:

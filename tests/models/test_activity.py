@@ -147,3 +147,19 @@ def test_habits_imply_a_rate_even_when_no_newcomer_was_sampled():
     examples = visitors()
     veterans = examples.frame.with_columns(**{"f:tenure": 100.0, "f:days": 30.0, "f:recency": 1.5})
     assert 0 < implied_churn_rate(replace(examples, frame=veterans), np.ones(len(examples), bool)) < 0.2
+
+
+def test_rare_cancellations_get_their_whole_effect():
+    examples, random = visitors(), np.random.default_rng(2)
+    cancelled = random.random(len(examples)) < 0.004
+    frame = examples.frame.with_columns(
+        label=(random.random(len(examples)) < np.where(cancelled, 0.7, 0.05)).astype(np.int8),
+        active_days=np.float32("nan"),
+        **{"f:cancelled": cancelled.astype(np.float32), "f:days_to_expiry": pl.lit(5, pl.Float32)},
+    )
+    examples = replace(examples, frame=frame, config=Config.checked({"churn": "subscription"}))
+    model = ActivityModel.fit(examples, None)
+    predicted = model.predict(examples.batch)
+    assert predicted[cancelled].mean() == pytest.approx(0.7, abs=0.06)
+    assert replace(model, cancellation=0.0).predict(examples.batch)[cancelled].mean() < 0.55
+    assert np.ptp(logit(predicted) - model.contributions(examples.batch).sum(axis=1)) < 1e-4
