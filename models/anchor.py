@@ -2,6 +2,7 @@
 
 Its labelled examples come from when everyone had less history than now, so models take today's customers
 for unusually loyal ones. Until that wears off, the mean score is pulled to the rate that habits imply.
+Habits say nothing of renewals, so this is for inactivity only.
 """
 
 import numpy as np
@@ -33,8 +34,6 @@ def anchor_models(examples: Examples, blend: Blend) -> float:
 
 
 def _shift(examples: Examples, log_odds: np.ndarray) -> float:
-    if examples.by_subscription:  # habits say nothing of renewals
-        return 0.0
     from churnwatch.models.habits import implied_churn_rate  # SciPy is slow to import
 
     closes = examples.frame["as_of"].to_numpy()

@@ -64,7 +64,7 @@ class Learner:
             return self._refit(self.sample.examples(as_of, outages), streams)
 
     def prior_shift(self, as_of: int) -> float:
-        if self.panel.models or not self.sample.waiting.height:
+        if self.panel.models or self.config.by_subscription(self.level) or not self.sample.waiting.height:
             return 0.0
         with threadpool_limits(1):
             return anchor_prior(self.sample.examples(as_of))
@@ -118,7 +118,7 @@ class Learner:
         self.record.fits = [*self.record.fits, [examples.as_of, len(examples.labelled)]][-_KEPT_FITS:]
         self.fusion.admit(models)
         self.fusion.fade(self._relevance(examples.as_of))
-        self.record.anchor = anchor_models(examples, self.fusion.blend())
+        self.record.anchor = 0.0 if examples.by_subscription else anchor_models(examples, self.fusion.blend())
         self.panel = replace(self.panel, models=models, base_rate=base_rate, blend=self._blend())
         self.record.unlearned, self.fusion.errors = 0, []
         return examples
