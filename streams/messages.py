@@ -6,10 +6,12 @@ from typing import NamedTuple, Protocol
 import polars as pl
 
 from churnwatch.schemas.packing import Saved
+from churnwatch.schemas.times import MINUTE
 
 # Addresses. Shards are numbered from zero.
 CLOCK = -1
 TRAINER = -2
+LONGEST_FIT = 10 * MINUTE  # the trainer reports nothing meanwhile
 
 
 class Send(NamedTuple):

@@ -10,10 +10,10 @@ from churnwatch.schemas import times
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.outputs import SURVIVAL_DAYS
 from churnwatch.schemas.packing import Saved
+from churnwatch.streams.messages import LONGEST_FIT
 from churnwatch.streams.shard.digest import COHORTS
 
 _SILENT = 15 * times.SECOND
-_TRAINER_SILENT = 10 * times.MINUTE  # it says nothing while it fits
 _LISTED = 20  # of the latest alarms, alerts and rejects
 _COUNTS = ("events", "repeats", "late", "rejected", "customers", "edges", "alerts", "cleared", "erased")
 
@@ -93,7 +93,7 @@ def last_close(shards: list[Saved]) -> Saved:
 
 
 def _machine(name: str, status: Saved | None, now: int) -> Saved:
-    limit = _TRAINER_SILENT if name == "trainer" else _SILENT
+    limit = LONGEST_FIT if name == "trainer" else _SILENT
     up = bool(status and now - status["at"] < limit)
     return {"name": name, "up": up} | {field: status and status[field] for field in ("worker", "backlog")}
 

@@ -8,15 +8,14 @@ import uuid
 from churnwatch.schemas.config import Config
 from churnwatch.schemas.errors import ChurnwatchError
 from churnwatch.schemas.packing import Saved
-from churnwatch.schemas.times import MINUTE, now, parse_duration
+from churnwatch.schemas.times import now, parse_duration
 from churnwatch.streams.kafka.clients import Sender
 from churnwatch.streams.kafka.post import Outbox
 from churnwatch.streams.kafka.status import StatusFeed
 from churnwatch.streams.kafka.topics import Cluster
-from churnwatch.streams.messages import TRAINER, Send, address_name
+from churnwatch.streams.messages import LONGEST_FIT, TRAINER, Send, address_name
 
 _ANSWER_S = 20.0
-_LONGEST_FIT = 10 * MINUTE  # the trainer reports nothing meanwhile
 
 
 class Operator:
@@ -39,7 +38,7 @@ class Operator:
         with self._lock:
             latest = self.feed.refresh()
             if self.settings["models"] != "none":
-                self.feed.look_back(address_name(TRAINER), now() - _LONGEST_FIT)
+                self.feed.look_back(address_name(TRAINER), now() - LONGEST_FIT)
             return dict(latest)
 
     def tell(self, to: int, kind: str, **body: object) -> None:
