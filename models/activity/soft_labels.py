@@ -19,7 +19,7 @@ def with_soft_labels(examples: Examples, earlier: Model | None) -> Examples:
     """The examples that say something, with `softened`: the label, raised for a stayer who was hardly active.
 
     One that is still open gets the mean outcome of those that had the same score, and that after as many
-    checks had likewise come back or stayed silent. So the latest horizon is learned from, and without bias.
+    checks had likewise come back or stayed silent. So the latest horizon is learned from too.
     """
     frame, label = examples.frame, examples.label.copy()
     softened = np.maximum(

@@ -46,12 +46,10 @@ class Sampler:
 
     def report_labels(self, events: Events, previous_close: int) -> Effects:
         """After the window is applied."""
-        memory, every = self.memory, self.memory.config.train_every
+        config = self.memory.config
+        check_due = self.memory.as_of // config.train_every > previous_close // config.train_every
         for level, book in self.books.items():
-            checked = memory.as_of // every > previous_close // every and not memory.config.by_subscription(
-                level
-            )
-            if checked and (returns := book.returns()).height:
+            if check_due and not config.by_subscription(level) and (returns := book.returns()).height:
                 yield Send(TRAINER, "observed", {"level": level, "returns": returns})
             if (labels := book.mature(events)) is not None:
                 yield Send(TRAINER, "observed", {"level": level, "labels": labels})
